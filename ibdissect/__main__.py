@@ -1,0 +1,3 @@
+from ibdissect.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Files and pipes in, batches of packets out; and the way back."""

@@ -1,0 +1,113 @@
+"""Packets in bulk: one buffer, and an array for each thing that is known about them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Container = Literal["pcap", "pcapng", "erf"]
+
+SLACK = 64
+"""Spare bytes at the end of every buffer, so that a wide load at its last byte stays inside."""
+NO_TIME = int(np.iinfo(np.int64).min)
+NANOSECONDS = 10**9
+MAX_RECORD_BYTES = 16 << 20
+
+
+def unaligned(buffer: bytearray, dtype: str) -> NDArray[Any]:
+    """A view with one element at every byte offset: indexing it loads a field of many packets in one step."""
+    return np.ndarray((len(buffer) - np.dtype(dtype).itemsize + 1,), dtype, buffer, 0, (1,))
+
+
+def load(buffer: bytearray, dtype: str, offsets: Ints) -> Ints:
+    return unaligned(buffer, dtype)[offsets].astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Packets:
+    """One element for each packet. Offsets are into the batch's buffer."""
+
+    record_start: Ints
+    record_end: Ints
+    start: Ints
+    """Where its link type's first header is."""
+    captured: Ints
+    length: Ints
+    """Bytes from `start` that the wire had."""
+    pseudo_header: Ints
+    """Bytes at `start` that the capture tool added, and that a frame's length does not count."""
+    time: Ints
+    """Nanoseconds since 1970, or `NO_TIME`."""
+    time_digits: Ints
+    """Decimal places that the file's clock can fill: 6 or 9."""
+    link_type: Ints
+    interface: Ints
+    fcs_length: Ints
+
+    @classmethod
+    def of(cls, start: Ints, **columns: Ints | int) -> Packets:
+        """Numbers stand for whole columns, and columns that are left out are 0."""
+        given = {"start": start, **columns}
+        return cls(*(np.broadcast_to(given.get(each.name, 0), start.shape) for each in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, rows: slice | Ints | Mask) -> Packets:
+        return Packets(*(getattr(self, each.name)[rows] for each in fields(self)))
+
+
+@dataclass(frozen=True)
+class Batch:
+    buffer: bytearray
+    packets: Packets
+    container: Container | None = None
+    extent: tuple[int, int] = (0, 0)
+    """The stretch of the buffer that this batch stands for, with the headers and blocks between its records."""
+    first_number: int = 1
+    first_time: int = NO_TIME
+    """Of the first packet of the capture that has a time."""
+    previous_time: int = NO_TIME
+    """Of the packet before this batch."""
+    time_digits: int = 6
+    """Of the first packet of the capture."""
+
+    def __len__(self) -> int:
+        return len(self.packets)
+
+    def head(self, count: int) -> Batch:
+        if count >= len(self):
+            return self
+        return replace(
+            self, packets=self.packets[:count], extent=(self.extent[0], int(self.packets.record_start[count]))
+        )
+
+    def tail(self, skip: int) -> Batch:
+        return replace(self, packets=self.packets[skip:], extent=(int(self.packets.record_start[skip]), self.extent[1]))
+
+
+def batch_of(frames: Sequence[bytes], link_type: int) -> Batch:
+    """A batch of bytes that come from no file, and so have no times."""
+    sizes = np.array([len(frame) for frame in frames], np.int64)
+    start = np.cumsum(sizes) - sizes
+    packets = Packets.of(start, captured=sizes, length=sizes, time=NO_TIME, time_digits=6, link_type=link_type)
+    return Batch(bytearray(b"".join(frames) + bytes(SLACK)), packets)
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """What a format's parser made of a stretch of bytes."""
+
+    packets: Packets
+    end: int
+    """Where it stopped: at a record that is damaged or not all there yet, or to be called again."""
+    damage: str | None = None
+
+
+NO_PACKETS = Packets.of(np.zeros(0, np.int64))

@@ -1,0 +1,80 @@
+"""Endace's record format, as a file of its own and inside pcap or pcapng (link type 197)."""
+
+import struct
+from dataclasses import replace
+
+import numpy as np
+
+from ibdissect.capture.batch import NANOSECONDS, Container, Packets, Parsed, load
+from iblayers.carriers.routes import ERF_ETHERNET, ERF_TYPES
+
+LINK_TYPE = 197
+_HEADER, _TYPE_AT, _RECORD_LENGTH_AT, _WIRE_LENGTH_AT = 16, 8, 10, 14
+_PADDING_RECORD = 48
+_LAST_TYPE = 48
+_MAX_EXTENSIONS = 32
+_record_length = struct.Struct(f">{_RECORD_LENGTH_AT}xH").unpack_from
+
+
+class RawErf:
+    container: Container = "erf"
+
+    @staticmethod
+    def recognises(front: bytes) -> bool:
+        """ERF has no magic number, so every record in sight must have a known type and a sane length."""
+        position = 0
+        while position + _HEADER <= len(front):
+            kind, (size,) = front[position + _TYPE_AT] & 0x7F, _record_length(front, position)
+            if kind not in ERF_TYPES or size < _HEADER or front[position + _TYPE_AT + 1] & 0xC0:
+                return False
+            position += size
+            if position > 1024:
+                break
+        return position > 0 and b"\0" in front[:_HEADER]  # text has no zeros
+
+    def parse(self, buffer: bytearray, position: int, end: int) -> Parsed:
+        offsets, damage = [], None
+        while position + _HEADER <= end:
+            kind, (size,) = buffer[position + _TYPE_AT] & 0x7F, _record_length(buffer, position)
+            if size < _HEADER or not 0 < kind <= _LAST_TYPE:
+                damage = f"an ERF record of type {kind} and {size} bytes is impossible"
+            if damage or position + size > end:
+                break
+            if kind != _PADDING_RECORD:
+                offsets.append(position)
+            position += size
+        start = np.array(offsets, np.int64)
+        sizes = load(buffer, ">u2", start + _RECORD_LENGTH_AT)
+        packets = Packets.of(
+            start, record_start=start, record_end=start + sizes, captured=sizes, length=sizes, link_type=LINK_TYPE
+        )
+        return Parsed(packets, position, damage)
+
+
+def with_erf_lengths(buffer: bytearray, packets: Packets) -> Packets:
+    """An ERF header knows the time and the length better than the file around it, whose record may be padded."""
+    is_erf = (packets.link_type == LINK_TYPE) & (packets.captured >= _HEADER)
+    if not is_erf.any():
+        return packets
+    start = packets.start
+    kind = load(buffer, "u1", start + _TYPE_AT)
+    header, more = np.full_like(start, _HEADER), is_erf & (kind > 0x7F)
+    for _ in range(_MAX_EXTENSIONS):
+        more &= header < packets.captured
+        if not more.any():
+            break
+        following = load(buffer, "u1", np.where(more, start + header, 0)) > 0x7F
+        header += 8 * more
+        more &= following
+    header += 2 * np.isin(kind & 0x7F, ERF_ETHERNET)
+    length = header + load(buffer, ">u2", start + _WIRE_LENGTH_AT)
+    fraction, seconds = load(buffer, "<u4", start), load(buffer, "<u4", start + 4)
+    time = seconds * NANOSECONDS + (fraction * NANOSECONDS + (1 << 31) >> 32)
+    return replace(
+        packets,
+        captured=np.where(is_erf, np.minimum(packets.captured, length), packets.captured),
+        length=np.where(is_erf, length, packets.length),
+        pseudo_header=np.where(is_erf, np.minimum(header, packets.captured), 0),
+        time=np.where(is_erf, time, packets.time),
+        time_digits=np.where(is_erf, 9, packets.time_digits),
+    )

@@ -1,0 +1,83 @@
+"""Turns a source into batches, whatever its format."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ibdissect.capture.batch import NO_TIME, SLACK, Batch
+from ibdissect.capture.erf import RawErf, with_erf_lengths
+from ibdissect.capture.pcap import Pcap
+from ibdissect.capture.pcapng import Pcapng
+from ibdissect.capture.source import Source
+from ibdissect.errors import DamagedCapture, InputError
+
+BATCH_BYTES = 16 << 20
+BATCH_PACKETS = 1 << 16
+_FIRST_READ = 1 << 18  # so that a small file, or the first screen, does not pay for a large buffer
+_ENOUGH_TO_RECOGNISE = 16
+
+
+def read_batches(source: Source, max_packets: int = BATCH_PACKETS, max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
+    """Every byte of the capture belongs to one batch, so some have no packets.
+
+    Raises `DamagedCapture` after the last good packet.
+    """
+    number, first_time, previous_time, digits = 1, NO_TIME, NO_TIME, 6
+    for rest in _stretches(source, max_bytes):
+        while True:
+            batch = rest.head(max_packets)
+            times = batch.packets.time
+            for row in np.flatnonzero(times != NO_TIME)[:1] if first_time == NO_TIME else ():
+                first_time, digits = int(times[row]), int(batch.packets.time_digits[row])
+            yield replace(
+                batch, first_number=number, first_time=first_time, previous_time=previous_time, time_digits=digits
+            )
+            number, previous_time = number + len(batch), int(times[-1]) if len(batch) else previous_time
+            if batch is rest:
+                break
+            rest = rest.tail(max_packets)
+
+
+def _stretches(source: Source, max_bytes: int) -> Iterator[Batch]:
+    parser: Pcap | Pcapng | RawErf | None = None
+    left_over, offset, wanted = b"", 0, min(_FIRST_READ, max_bytes)
+    while True:
+        # Each read gets a new buffer, because earlier batches may still be in use.
+        buffer = bytearray(len(left_over) + wanted + SLACK)
+        buffer[: len(left_over)] = left_over
+        count = source.fill(memoryview(buffer)[len(left_over) : -SLACK])
+        position, end = 0, len(left_over) + count
+        wanted = min(max(_FIRST_READ, 8 * count), max_bytes)
+        if parser is None and (end >= _ENOUGH_TO_RECOGNISE or not count):
+            if source.stop.is_set():
+                return
+            parser = _recognise(bytes(buffer[: min(end, 4096)]), source)
+        while parser:
+            parsed = parser.parse(buffer, position, end)
+            if parsed.end > position:
+                yield Batch(buffer, with_erf_lengths(buffer, parsed.packets), parser.container, (position, parsed.end))
+            if parsed.damage:
+                raise DamagedCapture(parsed.damage, offset + parsed.end, source.name)
+            if parsed.end == position:
+                break
+            position = parsed.end
+        left_over, offset = bytes(buffer[position:end]), offset + position
+        if not count:
+            if (left_over or source.damage) and not source.stop.is_set():
+                cause = (
+                    source.damage or f"the file ends {len(left_over)} bytes into a {'record' if offset else 'header'}"
+                )
+                raise DamagedCapture(cause, offset, source.name)
+            return
+
+
+def _recognise(front: bytes, source: Source) -> Pcap | Pcapng | RawErf:
+    for parser in (Pcap(), Pcapng(), RawErf()):
+        if parser.recognises(front):
+            return parser
+    if source.damage:
+        raise DamagedCapture(source.damage, 0, source.name)
+    if not front:
+        raise InputError(f"{source.name}: empty, not a capture")
+    raise InputError(f"{source.name}: not a pcap, pcapng or ERF capture (it starts with {front[:4].hex(' ')})")

@@ -1,0 +1,147 @@
+"""`ibdissect decode`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+
+from ibdissect.cli import session
+from ibdissect.errors import DamagedCapture
+
+if TYPE_CHECKING:
+    from ibdissect.dissect.dissection import Dissection
+
+# Output that is many times the size of its packets is made in small batches, to keep memory flat.
+_SMALL_BATCHES = {"max_packets": 1 << 13, "max_bytes": 4 << 20}
+
+
+class _Output(NamedTuple):
+    render: Callable[[Dissection], bytes]
+    header: bytes = b""
+    is_bulky: bool = False
+
+
+@click.command(no_args_is_help=True)
+@click.argument("file", required=False)
+@session.where_option
+@click.option("-V", "--tree", is_flag=True, help="Show every field under each line.")
+@click.option("-x", "--dump", is_flag=True, help="Show the bytes under each line.")
+@click.option("-c", "--count", type=click.IntRange(min=1), metavar="N", help="Stop after N matching frames.")
+@click.option(
+    "-T", "--format", "form", type=click.Choice(["text", "fields", "csv", "json"]), help="Form of the output."
+)
+@session.fields_option
+@click.option(
+    "-w", "--write", "out", metavar="OUT", help="Save the matching frames as a capture, instead of showing them."
+)
+@click.option(
+    "--hex", "pasted", metavar="BYTES", help="Decode pasted hex or a hex dump; - reads it from standard input."
+)
+@click.option(
+    "--as", "first", metavar="LAYER", help="The layer that --hex starts with, such as eth, ip, lrh, bth or mad."
+)
+@session.colour_option
+def decode(
+    file: str | None,
+    where: str | None,
+    tree: bool,
+    dump: bool,
+    count: int | None,
+    form: str | None,
+    fields: tuple[str, ...],
+    out: str | None,
+    pasted: str | None,
+    first: str | None,
+    colour: str,
+) -> int:
+    """Show the packets of a capture, one line each.
+
+    FILE is pcap, pcapng or ERF, plain or compressed with gzip or zstd; - is standard input.
+
+    \b
+    ibdissect decode run.pcap -Y 'cm.rej || aeth.kind == NAK'
+    ibdissect decode run.pcap -e frame.number -e bth.psn
+    tcpdump -U -w - udp port 4791 | ibdissect decode -
+    """
+    if (file is None) == (pasted is None):
+        raise click.UsageError("give either a FILE or --hex")
+    if first and pasted is None:
+        raise click.UsageError("--as goes with --hex; a capture file says itself how its packets start")
+    shows = out is None or bool(tree or dump or form or fields)
+    if out == "-" and (shows or sys.stdout.isatty()):
+        raise click.UsageError("-w - needs standard output to itself, and to be a pipe or a file")
+    output = _output(form or ("fields" if fields else "text"), fields, tree, dump, colour) if shows else None
+
+    from ibdissect.pipeline import Pipeline
+
+    if pasted is not None:
+        from ibdissect.pasted import pasted_batch
+
+        batch, layer = pasted_batch(_text_of(pasted), first)
+        if out and layer:
+            raise click.UsageError(f"no capture format holds packets that start with {layer.key}")
+        _deliver(Pipeline(where, count, layer).run([batch]), output, out, [])
+        return 0
+
+    from ibdissect.capture.reader import read_batches
+
+    assert file is not None
+    pipeline = Pipeline(where, count)
+    with session.opened(file) as source:
+        batches = read_batches(source, **(_SMALL_BATCHES if output and output.is_bulky else {}))
+        with contextlib.closing(session.with_progress(pipeline.run(batches), source, shows)) as dissections:
+            _deliver(dissections, output, out, [file])
+        return session.INTERRUPTED if source.stop.is_set() else 0
+
+
+def _text_of(pasted: str) -> str:
+    from ibdissect.capture.hexdump import MAX_CHARACTERS
+
+    return sys.stdin.buffer.read(MAX_CHARACTERS + 1).decode(errors="replace") if pasted == "-" else pasted
+
+
+def _output(form: str, fields: tuple[str, ...], tree: bool, dump: bool, colour: str) -> _Output:
+    if form != "text" and (tree or dump):
+        raise click.UsageError("-V and -x go with the text output, not with -T or -e")
+    if (form, bool(fields)) in (("text", True), ("fields", False)):
+        raise click.UsageError(
+            "-e goes with -T fields, csv or json" if fields else "-T fields needs at least one -e FIELD"
+        )
+    if form == "text":
+        from ibdissect.render.text import TextRenderer
+
+        return _Output(TextRenderer(session.palette_for(colour), tree, dump), is_bulky=tree or dump)
+
+    from ibdissect.dissect.catalog import catalog
+    from ibdissect.render import columns, jsonl
+
+    selectors = list(catalog().expand(fields or columns.SUMMARY_FIELDS))
+    is_bulky = len(selectors) > 32 or any(each.member.kind == "bytes" for each in selectors)
+    if form == "json":
+        return (
+            _Output(jsonl.ChosenFields(selectors), b"", is_bulky) if fields else _Output(jsonl.whole_frames, b"", True)
+        )
+    renderer = columns.DelimitedRenderer(selectors, csv=form == "csv")
+    return _Output(renderer, renderer.header, is_bulky)
+
+
+def _deliver(dissections: Iterable[Dissection], output: _Output | None, out: str | None, inputs: list[str]) -> None:
+    from ibdissect.capture.writer import open_writer
+
+    header, damage = output.header if output else b"", None
+    with open_writer(out, inputs) if out else contextlib.nullcontext() as writer:
+        try:
+            for dissection in dissections:
+                if writer:
+                    writer.write(dissection.batch, dissection.frames)
+                if output:
+                    session.emit(header + (output.render(dissection) if len(dissection) else b""))
+                    header = b""
+        except DamagedCapture as error:
+            damage = error  # the packets before it are still saved
+    if damage:
+        raise damage

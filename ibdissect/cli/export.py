@@ -1,0 +1,44 @@
+"""`ibdissect export`."""
+
+import click
+
+from ibdissect.cli import session
+
+
+@click.command(no_args_is_help=True)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("-o", "--output", "out", metavar="OUT.parquet", required=True, help="The file to write.")
+@session.where_option
+@session.fields_option
+def export(files: tuple[str, ...], out: str, where: str | None, fields: tuple[str, ...]) -> int:
+    """Write captures to one Parquet file, a row for each frame.
+
+    The column `file` says where a row came from. Without -e, the columns are the summary and the transport headers.
+    """
+    from collections.abc import Iterator
+
+    import polars as pl
+
+    from ibdissect.api import Query
+    from ibdissect.capture.output import whole_file
+    from ibdissect.errors import DamagedCapture
+    from ibdissect.render.parquet import write_parquet
+
+    query, damages, stops = Query(fields or None, where), [], []
+
+    def parts(name: str) -> Iterator[pl.DataFrame]:
+        with session.opened(name) as source:
+            stops.append(source.stop)
+            try:
+                for part in session.with_progress(query.run(source), source, prints_data=False):
+                    yield part.select(pl.lit(click.format_filename(name)).alias("file"), pl.all())
+            except DamagedCapture as damage:
+                damages.append(damage)
+
+    with whole_file(out, files) as file:
+        write_parquet(
+            (part for name in files for part in parts(name)), pl.Schema({"file": pl.String(), **query.schema}), file
+        )
+    for damage in damages:
+        session.complain(str(damage))
+    return 2 if damages else session.INTERRUPTED if any(stop.is_set() for stop in stops) else 0

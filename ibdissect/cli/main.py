@@ -1,0 +1,53 @@
+"""The `ibdissect` command, and how its failures end."""
+
+import gc
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from ibdissect.cli.decode import decode
+from ibdissect.cli.export import export
+from ibdissect.cli.fields import fields
+from ibdissect.cli.session import INTERRUPTED, complain
+from ibdissect.errors import InputError
+
+
+@click.group(commands=[decode, export, fields], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ibdissect")
+def ibdissect() -> None:
+    """Decode InfiniBand and RoCE captures."""
+
+
+def _run() -> int:
+    try:
+        with ibdissect.make_context("ibdissect", sys.argv[1:]) as context:
+            status = ibdissect.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as request:
+        return request.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.ClickException as error:
+        complain(error.format_message())
+    except InputError as error:
+        complain(str(error))
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return 0
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
+    else:
+        return int(status or 0)
+    return 2
+
+
+def main() -> NoReturn:
+    os.environ.setdefault("IBLAYERS_UNBOUND", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrices here, and its idle threads spin
+    gc.set_threshold(100_000)  # start-up makes many objects and no garbage
+    status = _run()
+    sys.stderr.flush()
+    os._exit(status)  # all output is flushed, and tearing down the libraries would only cost time

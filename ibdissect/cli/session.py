@@ -1,0 +1,93 @@
+"""What the commands share: options, input with progress, colour and messages."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from ibdissect.capture.source import Source
+    from ibdissect.dissect.summary import Palette
+
+T = TypeVar("T")
+INTERRUPTED = 128 + signal.SIGINT
+_PATIENCE_SECONDS = 0.5
+
+where_option = click.option(
+    "-Y", "--filter", "where", metavar="FILTER", help="Keep the frames that match a display filter."
+)
+fields_option = click.option(
+    "-e", "--field", "fields", metavar="FIELD", multiple=True, help="A field, a layer or a pattern with *. Repeatable."
+)
+colour_option = click.option(
+    "--color", "colour", type=click.Choice(["auto", "always", "never"]), default="auto", help="Auto: on a terminal."
+)
+
+
+def complain(message: str) -> None:
+    line = "".join(char if char.isprintable() else repr(char)[1:-1] for char in message)
+    click.echo(f"ibdissect: {line}", err=True)
+
+
+def palette_for(colour: str) -> Palette:
+    is_welcome = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if colour == "never" or (colour == "auto" and not is_welcome):
+        return {}
+    from ibdissect.render.palette import terminal_palette
+
+    return terminal_palette()
+
+
+def emit(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+@contextlib.contextmanager
+def opened(name: str) -> Iterator[Source]:
+    """Ctrl-C is how a live capture ends, so there the first one closes the input and lets the work finish."""
+    from ibdissect.capture.source import open_source
+
+    stop = threading.Event()
+
+    def stop_reading(*_: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    if name == "-" and sys.stdin is not None and sys.stdin.isatty():
+        raise click.UsageError("standard input is a terminal; pipe a capture in, or name a file")
+    with open_source(name, stop) as source:
+        if source.is_live:
+            signal.signal(signal.SIGINT, stop_reading)
+        yield source
+
+
+def with_progress(items: Iterable[T], source: Source, prints_data: bool) -> Iterator[T]:
+    """Shows a bar on standard error once the work proves long, unless it would mix with the data."""
+    if source.is_live or not sys.stderr.isatty() or (prints_data and sys.stdout.isatty()):
+        yield from items
+        return
+    patience_ends, task = time.monotonic() + _PATIENCE_SECONDS, None
+    with contextlib.ExitStack() as stack:
+        for item in items:
+            yield item
+            if task is None and time.monotonic() > patience_ends:
+                from rich import progress
+                from rich.console import Console
+
+                columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn())
+                console = Console(stderr=True)
+                bar = stack.enter_context(
+                    progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
+                )
+                task = bar.add_task("", total=source.size)
+            if task is not None:
+                bar.update(task, completed=source.position)

@@ -1,0 +1,1 @@
+"""Applies the layer declarations to whole batches."""

@@ -1,0 +1,72 @@
+"""A batch with its layers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ibdissect.capture.batch import Batch, Ints, Mask
+from ibdissect.dissect.engine import Faults, dissect
+from ibdissect.dissect.frame import frame_table
+from ibdissect.dissect.table import Table
+from iblayers.declare.layer import Layer
+
+
+@dataclass(frozen=True)
+class Dissection:
+    batch: Batch
+    root: Table
+    """One row for each chosen frame. Frames are known by their index in the batch."""
+    all_tables: list[Table]
+    faults: Faults
+
+    @classmethod
+    def of(cls, batch: Batch, first: Layer | None = None) -> Dissection:
+        root, faults = frame_table(batch), Faults()
+        return cls(batch, root, dissect(root, faults, first) if len(batch) else [], faults)
+
+    def __len__(self) -> int:
+        return len(self.root)
+
+    @property
+    def frames(self) -> Ints:
+        return self.root.frame
+
+    def choose(self, rows: Ints | Mask) -> Dissection:
+        """Only these of its frames."""
+        return Dissection(self.batch, self.root.take(rows), self.all_tables, self.faults)
+
+    @functools.cached_property
+    def row_of(self) -> Ints:
+        """By frame: its row among the chosen ones, or -1."""
+        rows = np.full(len(self.batch), -1)
+        rows[self.frames] = np.arange(len(self))
+        return rows
+
+    def tables(self, *layers: Layer) -> Iterator[Table]:
+        """The chosen frames' rows of these layers, or of all."""
+        for table in self.all_tables:
+            if not layers or table.layer in layers:
+                if len(self) == len(self.batch):
+                    yield table
+                elif (is_chosen := self.row_of[table.frame] >= 0).any():
+                    yield table.take(is_chosen)
+
+    def is_truncated(self) -> Mask:
+        packets = self.batch.packets
+        is_cut = packets.captured < packets.length
+        is_cut[list(self.faults.cut)] = True
+        return is_cut[self.frames]
+
+    def is_claimed(self, table: Table) -> Mask:
+        """Whether a further layer took each row's payload."""
+        sources = [source for above in self.all_tables for source in above.sources if source.table.layer is table.layer]
+        return np.isin(table.place, np.concatenate([[], *(below.place[rows] for below, rows, _ in sources)]))
+
+    def own_bytes(self) -> tuple[Ints, Ints]:
+        """Where each frame starts in the buffer, and its size, without what the capture tool put in front."""
+        packets = self.batch.packets[self.frames]
+        return packets.start + packets.pseudo_header, packets.captured - packets.pseudo_header

@@ -1,0 +1,46 @@
+"""Text is made a layer at a time, and then put in the order of the wire."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from ibdissect.capture.batch import Ints
+
+_PLACE_BITS = 36
+FIRST, LAST = 0, (1 << _PLACE_BITS) - 1
+
+
+class Fragments:
+    def __init__(self) -> None:
+        self._keys: list[Ints] = []
+        self._texts: list[pl.Series] = []
+
+    def add(self, frame: Ints, place: Ints | int, text: pl.Series | str) -> None:
+        """Within a frame, fragments go by `place`, and then in the order they were added. Nulls are left out."""
+        self._keys.append(frame << _PLACE_BITS | place)
+        self._texts.append(pl.repeat(text, len(frame), eager=True) if isinstance(text, str) else text)
+
+    def add_all(self, others: Fragments, place: int) -> None:
+        """Another collection, in its own order, at one place in each frame."""
+        if others._keys:
+            keys, texts = others._sorted()
+            self.add(keys >> _PLACE_BITS, place, texts)
+
+    def _sorted(self) -> tuple[Ints, pl.Series]:
+        keys = np.concatenate(self._keys)
+        order = np.argsort(keys, kind="stable")
+        return keys[order], pl.concat(self._texts, rechunk=True).gather(order)
+
+    def joined(self) -> pl.Series:
+        """One string."""
+        return self._sorted()[1].str.join("")
+
+    def encoded(self) -> bytes:
+        text: bytes = self.joined().cast(pl.Binary).item()
+        return text
+
+    def by_frame(self, frames: Ints) -> pl.Series:
+        """One string for each of `frames`, which are in order and include those of all fragments."""
+        self.add(frames, LAST, "\n")
+        return self.joined().str.split("\n").explode().head(len(frames))

@@ -1,0 +1,1 @@
+"""Dissected frames as text, JSON and typed columns."""

@@ -1,0 +1,122 @@
+"""One line a frame, with the field tree and a hex dump under it on request."""
+
+import numpy as np
+import polars as pl
+
+from ibdissect.capture.batch import Ints, unaligned
+from ibdissect.dissect.dissection import Dissection
+from ibdissect.dissect.fragments import FIRST, LAST, Fragments
+from ibdissect.dissect.frame import FRAME
+from ibdissect.dissect.summary import Palette, Summary, paint
+from ibdissect.dissect.table import Table
+from ibdissect.dissect.values import bare, joined, mapped, seconds, values_of
+from iblayers.declare.fields import Reserved, WireField
+
+_TREE_BYTES = 48
+_FRAME_FIELDS = [FRAME.fields[name] for name in ("time", "len", "cap_len", "link_type", "interface_id")]
+
+
+class TextRenderer:
+    def __init__(self, palette: Palette, tree: bool = False, hex_dump: bool = False) -> None:
+        self.palette, self.tree, self.hex_dump = palette, tree, hex_dump
+
+    def __call__(self, dissection: Dissection) -> bytes:
+        summary, fragments, frames = Summary(dissection, self.palette), Fragments(), dissection.frames
+        fragments.add(frames, FIRST, self._line_start(dissection, summary))
+        summary.add_info(fragments)
+        fragments.add(frames, LAST, "\n")
+        if self.tree:
+            fragments.add(frames, LAST, self._branch(dissection.root, _FRAME_FIELDS, dissection))
+            branches = Fragments()
+            for table in summary.tables:
+                branches.add(
+                    table.frame, table.place, self._branch(table, list(table.layer.fields.values()), dissection)
+                )
+            fragments.add_all(branches, LAST)
+        if self.hex_dump:
+            fragments.add(*_dump(dissection))
+        if self.tree or self.hex_dump:
+            fragments.add(frames, LAST, "\n")
+        return fragments.encoded()
+
+    def _line_start(self, dissection: Dissection, summary: Summary) -> pl.Series:
+        def column(name: str) -> pl.Series:
+            return values_of(dissection.root, FRAME.fields[name])
+
+        columns = pl.DataFrame(
+            {
+                "number": column("number"),
+                "time": seconds(column("time_relative"), dissection.batch.time_digits),
+                "source": summary.address(0),
+                "destination": summary.address(1),
+                "protocol": summary.protocol(),
+                "len": column("len"),
+            }
+        )
+
+        def padded(name: str, width: int) -> pl.Expr:
+            text = pl.col(name).cast(pl.String).fill_null("-")
+            return text.str.pad_start(width) if width > 0 else text.str.pad_end(-width)
+
+        line = pl.format(
+            paint("{} {}", "quiet", self.palette) + " {} → {} {} " + paint("{}", "quiet", self.palette) + " ",
+            *(padded("number", 5), padded("time", dissection.batch.time_digits + 4)),
+            *(padded("source", 13), padded("destination", -13), padded("protocol", -6), padded("len", 4)),
+        )
+        return columns.select(line).to_series()
+
+    def _branch(self, table: Table, members: list[WireField], dissection: Dissection) -> pl.Series:
+        layer = table.layer
+        width = max(24, *(len(layer.full_name(member)) for member in members))
+        parts, columns = [pl.lit(f"  {paint(layer.title, 'title', self.palette)}\n")], {}
+        for member in members:
+            values = values_of(table, member)
+            if isinstance(member, Reserved):
+                values = values.set(values == 0, None)
+            elif member is layer.body:
+                values = values.set(pl.Series(dissection.is_claimed(table)), None)
+            if values.null_count() < len(values):
+                columns[member.name] = _described(member, values)
+                parts.append(pl.format(f"    {layer.full_name(member):{width}}  {{}}\n", member.name))
+        return joined(parts, columns, len(table))
+
+
+def _described(member: WireField, values: pl.Series) -> pl.Series:
+    if member.style != "bytes":
+        return mapped(values, member.describe) if member.has_words else bare(member, values)
+    # Bytes are mostly payload or unused room, so the tree shortens them. -x, -e and JSON have them all.
+    digits, size = pl.col("bytes").bin.encode("hex"), pl.col("bytes").bin.size()
+    is_payload = member.name == "data"
+    front = pl.col("bytes").bin.head(_TREE_BYTES).bin.encode("hex") if is_payload else digits
+    used = (digits.str.strip_chars_end("0").str.len_bytes() + 1) // 2
+    if is_payload:
+        text = pl.when(size > _TREE_BYTES).then(front + "…").otherwise(front)
+    else:
+        text = (
+            pl.when(size - used < 8)
+            .then(digits)
+            .when(used == 0)
+            .then(pl.format("{} zero bytes", size))
+            .otherwise(pl.format("{} + {} zero bytes", digits.str.head(2 * used), size - used))
+        )
+    shown = values.to_frame("bytes").select(text).to_series()
+    return shown + (" (" + mapped(values, member.words) + ")").fill_null("") if member.has_words else shown
+
+
+_HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
+
+
+def _dump(dissection: Dissection) -> tuple[Ints, int, pl.Series]:
+    """Sixteen bytes a line, in the form that `--hex` and text2pcap read."""
+    start, size = dissection.own_bytes()
+    line_counts = (size + 15) // 16
+    owner = np.repeat(np.arange(len(start)), line_counts)
+    offset = 16 * (np.arange(len(owner)) - (np.cumsum(line_counts) - line_counts)[owner])
+    data = unaligned(dissection.batch.buffer, "V16")[start[owner] + offset].view(np.uint8).reshape(-1, 16)
+    is_used = np.arange(16) < (size[owner] - offset)[:, None]
+    line = np.full((len(owner), 68), ord(" "), np.uint8)
+    line[:, 2:50:3] = np.where(is_used, _HEX_DIGITS[data >> 4], ord(" "))
+    line[:, 3:50:3] = np.where(is_used, _HEX_DIGITS[data & 15], ord(" "))
+    line[:, 52:] = np.where((data >= 32) & (data < 127), data, ord(".")) * is_used
+    texts = pl.Series(line.view("S68").ravel(), dtype=pl.Binary).cast(pl.String)
+    return dissection.frames[owner], LAST, mapped(pl.Series(offset), "{:04x}".format) + texts + "\n"
