@@ -20,12 +20,23 @@ NANOSECONDS = 10**9
 MAX_RECORD_BYTES = 16 << 20
 
 
-def unaligned(buffer: bytearray, dtype: str) -> NDArray[Any]:
+def new_buffer(size: int) -> memoryview:
+    """NumPy asks for huge pages and does not clear them, which makes filling and indexing much cheaper."""
+    return np.empty(size + SLACK, np.uint8).data
+
+
+def buffer_of(data: bytes) -> memoryview:
+    buffer = new_buffer(len(data))
+    buffer[: len(data)] = data
+    return buffer
+
+
+def unaligned(buffer: memoryview, dtype: str) -> NDArray[Any]:
     """A view with one element at every byte offset: indexing it loads a field of many packets in one step."""
     return np.ndarray((len(buffer) - np.dtype(dtype).itemsize + 1,), dtype, buffer, 0, (1,))
 
 
-def load(buffer: bytearray, dtype: str, offsets: Ints) -> Ints:
+def load(buffer: memoryview, dtype: str, offsets: Ints) -> Ints:
     return unaligned(buffer, dtype)[offsets].astype(np.int64)
 
 
@@ -65,7 +76,7 @@ class Packets:
 
 @dataclass(frozen=True)
 class Batch:
-    buffer: bytearray
+    buffer: memoryview
     packets: Packets
     container: Container | None = None
     extent: tuple[int, int] = (0, 0)
@@ -97,7 +108,7 @@ def batch_of(frames: Sequence[bytes], link_type: int) -> Batch:
     sizes = np.array([len(frame) for frame in frames], np.int64)
     start = np.cumsum(sizes) - sizes
     packets = Packets.of(start, captured=sizes, length=sizes, time=NO_TIME, time_digits=6, link_type=link_type)
-    return Batch(bytearray(b"".join(frames) + bytes(SLACK)), packets)
+    return Batch(buffer_of(b"".join(frames)), packets)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class RawErf:
                 break
         return position > 0 and b"\0" in front[:_HEADER]  # text has no zeros
 
-    def parse(self, buffer: bytearray, position: int, end: int) -> Parsed:
+    def parse(self, buffer: memoryview, position: int, end: int) -> Parsed:
         offsets, damage = [], None
         while position + _HEADER <= end:
             kind, (size,) = buffer[position + _TYPE_AT] & 0x7F, _record_length(buffer, position)
@@ -51,7 +51,7 @@ class RawErf:
         return Parsed(packets, position, damage)
 
 
-def with_erf_lengths(buffer: bytearray, packets: Packets) -> Packets:
+def with_erf_lengths(buffer: memoryview, packets: Packets) -> Packets:
     """An ERF header knows the time and the length better than the file around it, whose record may be padded."""
     is_erf = (packets.link_type == LINK_TYPE) & (packets.captured >= _HEADER)
     if not is_erf.any():

@@ -27,10 +27,10 @@ class Pcap:
     def recognises(front: bytes) -> bool:
         return front[:4] in _BYTE_ORDERS
 
-    def parse(self, buffer: bytearray, position: int, end: int) -> Parsed:
+    def parse(self, buffer: memoryview, position: int, end: int) -> Parsed:
         return self._records(buffer, position, end) if self.order else self._file_header(buffer, position, end)
 
-    def _file_header(self, buffer: bytearray, position: int, end: int) -> Parsed:
+    def _file_header(self, buffer: memoryview, position: int, end: int) -> Parsed:
         order = _BYTE_ORDERS[bytes(buffer[position : position + 4])]
         header = struct.Struct(order + FILE_HEADER)
         if end - position < header.size:
@@ -45,7 +45,7 @@ class Pcap:
         self.largest = min(max(snap_length, USUAL_SNAP_LENGTH), MAX_RECORD_BYTES)
         return Parsed(NO_PACKETS, position + header.size)
 
-    def _records(self, buffer: bytearray, position: int, end: int) -> Parsed:
+    def _records(self, buffer: memoryview, position: int, end: int) -> Parsed:
         captured_at, header = struct.Struct(f"{self.order}8xI").unpack_from, self.record_header
         offsets = []
         last = end - header

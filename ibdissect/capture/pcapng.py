@@ -55,7 +55,7 @@ class Pcapng:
     def recognises(front: bytes) -> bool:
         return front[:4] == SECTION.to_bytes(4)
 
-    def parse(self, buffer: bytearray, position: int, end: int) -> Parsed:
+    def parse(self, buffer: memoryview, position: int, end: int) -> Parsed:
         """Reads up to the next block that changes how packets are read."""
         block_at = struct.Struct(f"{self.order}II").unpack_from
         offsets: list[int] = []
@@ -83,7 +83,7 @@ class Pcapng:
             return parsed
         return Parsed(parsed.packets if parsed else NO_PACKETS, position, damage)
 
-    def _block(self, buffer: bytearray, position: int, end: int) -> int:
+    def _block(self, buffer: memoryview, position: int, end: int) -> int:
         """Check a block and learn from it. Returns its size, or 0 if it is not all there yet."""
         if self.recognises(bytes(buffer[position : position + 4])):
             if (order := _BYTE_ORDERS.get(bytes(buffer[position + 8 : position + 12]))) is None:
@@ -133,7 +133,7 @@ class Pcapng:
             yield code, data[position + 4 : position + 4 + size]
             position += 4 + size + -size % 4
 
-    def _packets(self, buffer: bytearray, block: Ints) -> Parsed:
+    def _packets(self, buffer: memoryview, block: Ints) -> Parsed:
         word = f"{self.order}u4"
         kind, size, interface, high, low, captured, length = (load(buffer, word, block + at) for at in range(0, 28, 4))
         is_simple = kind == SIMPLE_PACKET

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ibdissect.capture.batch import NO_TIME, SLACK, Batch
+from ibdissect.capture.batch import NO_TIME, SLACK, Batch, new_buffer
 from ibdissect.capture.erf import RawErf, with_erf_lengths
 from ibdissect.capture.pcap import Pcap
 from ibdissect.capture.pcapng import Pcapng
@@ -44,9 +44,9 @@ def _stretches(source: Source, max_bytes: int) -> Iterator[Batch]:
     left_over, offset, wanted = b"", 0, min(_FIRST_READ, max_bytes)
     while True:
         # Each read gets a new buffer, because earlier batches may still be in use.
-        buffer = bytearray(len(left_over) + wanted + SLACK)
+        buffer = new_buffer(len(left_over) + wanted)
         buffer[: len(left_over)] = left_over
-        count = source.fill(memoryview(buffer)[len(left_over) : -SLACK])
+        count = source.fill(buffer[len(left_over) : -SLACK])
         position, end = 0, len(left_over) + count
         wanted = min(max(_FIRST_READ, 8 * count), max_bytes)
         if parser is None and (end >= _ENOUGH_TO_RECOGNISE or not count):

@@ -32,7 +32,7 @@ class CaptureWriter:
             self.file.writelines(_without_others(batch, rows))
         elif len(rows):
             convert = {"pcap": self._pcap, "pcapng": self._pcapng, "erf": self._erf}[self.container]
-            self.file.writelines(convert(memoryview(batch.buffer), batch.packets[rows]))
+            self.file.writelines(convert(batch.buffer, batch.packets[rows]))
         self.file.flush()
 
     def finish(self) -> None:
@@ -81,7 +81,7 @@ def _without_others(batch: Batch, rows: Ints) -> Iterator[memoryview]:
     others[rows] = False
     starts = np.append(batch.extent[0], batch.packets.record_end[others])
     ends = np.append(batch.packets.record_start[others], batch.extent[1])
-    buffer, is_kept = memoryview(batch.buffer), starts < ends
+    buffer, is_kept = batch.buffer, starts < ends
     return (buffer[start:end] for start, end in zip(starts[is_kept].tolist(), ends[is_kept].tolist(), strict=True))
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from ibdissect.cli import session
+from ibdissect.cli.helper import Turns, taking_turns
 from ibdissect.errors import DamagedCapture
 
 if TYPE_CHECKING:
@@ -74,28 +75,32 @@ def decode(
     shows = out is None or bool(tree or dump or form or fields)
     if out == "-" and (shows or sys.stdout.isatty()):
         raise click.UsageError("-w - needs standard output to itself, and to be a pipe or a file")
-    output = _output(form or ("fields" if fields else "text"), fields, tree, dump, colour) if shows else None
+    form = form or ("fields" if fields else "text")
+    if form != "text" and (tree or dump):
+        raise click.UsageError("-V and -x go with the text output, not with -T or -e")
+    if (form, bool(fields)) in (("text", True), ("fields", False)):
+        raise click.UsageError("-e goes with -T fields, csv or json" if fields else "-T fields needs an -e FIELD")
 
-    from ibdissect.pipeline import Pipeline
+    with taking_turns(None if out or count else file) as turns:
+        from ibdissect.capture.reader import read_batches
+        from ibdissect.pipeline import Pipeline
 
-    if pasted is not None:
-        from ibdissect.pasted import pasted_batch
+        output = _output(form, fields, tree, dump, colour) if shows else None
+        if file is None:
+            from ibdissect.pasted import pasted_batch
 
-        batch, layer = pasted_batch(_text_of(pasted), first)
-        if out and layer:
-            raise click.UsageError(f"no capture format holds packets that start with {layer.key}")
-        _deliver(Pipeline(where, count, layer).run([batch]), output, out, [])
-        return 0
-
-    from ibdissect.capture.reader import read_batches
-
-    assert file is not None
-    pipeline = Pipeline(where, count)
-    with session.opened(file) as source:
-        batches = read_batches(source, **(_SMALL_BATCHES if output and output.is_bulky else {}))
-        with contextlib.closing(session.with_progress(pipeline.run(batches), source, shows)) as dissections:
-            _deliver(dissections, output, out, [file])
-        return session.INTERRUPTED if source.stop.is_set() else 0
+            batch, layer = pasted_batch(_text_of(pasted or ""), first)
+            if out and layer:
+                raise click.UsageError(f"no capture format holds packets that start with {layer.key}")
+            _deliver(Pipeline(where, count, layer).run([batch]), output, turns, out, [])
+            return 0
+        pipeline = Pipeline(where, count)
+        with session.opened(file) as source:
+            batches = read_batches(source, **(_SMALL_BATCHES if output and output.is_bulky else {}))
+            with session.progress(source, is_hidden=turns.is_helper or (shows and sys.stdout.isatty())) as tracked:
+                _deliver(pipeline.run(tracked(batches)), output, turns, out, [file])
+        status = session.INTERRUPTED if source.stop.is_set() else 0
+    return status
 
 
 def _text_of(pasted: str) -> str:
@@ -105,12 +110,6 @@ def _text_of(pasted: str) -> str:
 
 
 def _output(form: str, fields: tuple[str, ...], tree: bool, dump: bool, colour: str) -> _Output:
-    if form != "text" and (tree or dump):
-        raise click.UsageError("-V and -x go with the text output, not with -T or -e")
-    if (form, bool(fields)) in (("text", True), ("fields", False)):
-        raise click.UsageError(
-            "-e goes with -T fields, csv or json" if fields else "-T fields needs at least one -e FIELD"
-        )
     if form == "text":
         from ibdissect.render.text import TextRenderer
 
@@ -129,17 +128,20 @@ def _output(form: str, fields: tuple[str, ...], tree: bool, dump: bool, colour: 
     return _Output(renderer, renderer.header, is_bulky)
 
 
-def _deliver(dissections: Iterable[Dissection], output: _Output | None, out: str | None, inputs: list[str]) -> None:
+def _deliver(
+    dissections: Iterable[Dissection], output: _Output | None, turns: Turns, out: str | None, inputs: list[str]
+) -> None:
     from ibdissect.capture.writer import open_writer
 
-    header, damage = output.header if output else b"", None
+    header, damage = output.header if output and not turns.is_helper else b"", None
     with open_writer(out, inputs) if out else contextlib.nullcontext() as writer:
         try:
             for dissection in dissections:
                 if writer:
                     writer.write(dissection.batch, dissection.frames)
                 if output:
-                    session.emit(header + (output.render(dissection) if len(dissection) else b""))
+                    session.emit(header)
+                    session.emit(turns.text(output.render, dissection) if len(dissection) else b"")
                     header = b""
         except DamagedCapture as error:
             damage = error  # the packets before it are still saved

@@ -27,10 +27,10 @@ def export(files: tuple[str, ...], out: str, where: str | None, fields: tuple[st
     query, damages, stops = Query(fields or None, where), [], []
 
     def parts(name: str) -> Iterator[pl.DataFrame]:
-        with session.opened(name) as source:
+        with session.opened(name) as source, session.progress(source) as tracked:
             stops.append(source.stop)
             try:
-                for part in session.with_progress(query.run(source), source, prints_data=False):
+                for part in tracked(query.run(source)):
                     yield part.select(pl.lit(click.format_filename(name)).alias("file"), pl.all())
             except DamagedCapture as damage:
                 damages.append(damage)

@@ -47,6 +47,7 @@ def _run() -> int:
 def main() -> NoReturn:
     os.environ.setdefault("IBLAYERS_UNBOUND", "1")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrices here, and its idle threads spin
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")  # a batch is too small for waking others to pay
     gc.set_threshold(100_000)  # start-up makes many objects and no garbage
     status = _run()
     sys.stderr.flush()

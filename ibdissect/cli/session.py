@@ -8,12 +8,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
     from ibdissect.capture.source import Source
     from ibdissect.dissect.summary import Palette
 
@@ -70,24 +72,29 @@ def opened(name: str) -> Iterator[Source]:
         yield source
 
 
-def with_progress(items: Iterable[T], source: Source, prints_data: bool) -> Iterator[T]:
-    """Shows a bar on standard error once the work proves long, unless it would mix with the data."""
-    if source.is_live or not sys.stderr.isatty() or (prints_data and sys.stdout.isatty()):
-        yield from items
-        return
-    patience_ends, task = time.monotonic() + _PATIENCE_SECONDS, None
-    with contextlib.ExitStack() as stack:
+@contextlib.contextmanager
+def progress(source: Source, is_hidden: bool = False) -> Iterator[Callable[[Iterable[T]], Iterator[T]]]:
+    """Gives a wrapper for the batches of `source`, which draws a bar on a terminal once the work proves long."""
+    is_wanted = not is_hidden and not source.is_live and sys.stderr.isatty()
+    patience_ends = time.monotonic() + _PATIENCE_SECONDS
+
+    def tracked(items: Iterable[T]) -> Iterator[T]:
+        bar = None
         for item in items:
             yield item
-            if task is None and time.monotonic() > patience_ends:
-                from rich import progress
-                from rich.console import Console
+            if is_wanted and bar is None and time.monotonic() > patience_ends:
+                bar = stack.enter_context(_bar())
+                bar.add_task("", total=source.size)
+            if bar:
+                bar.update(bar.task_ids[0], completed=source.position)
 
-                columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn())
-                console = Console(stderr=True)
-                bar = stack.enter_context(
-                    progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
-                )
-                task = bar.add_task("", total=source.size)
-            if task is not None:
-                bar.update(task, completed=source.position)
+    with contextlib.ExitStack() as stack:
+        yield tracked
+
+
+def _bar() -> Progress:
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = (BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)

@@ -25,8 +25,8 @@ _FROM_THE_LAYERS: dict[str, Callable[[Dissection], pl.Series]] = {
     "truncated": lambda dissection: pl.Series(dissection.is_truncated()).cast(pl.UInt8),
     "malformed": lambda dissection: Summary(dissection).malformed(),
     "protocols": lambda dissection: Summary(dissection).protocols(),
-    "source": lambda dissection: Summary(dissection).address(0),
-    "destination": lambda dissection: Summary(dissection).address(1),
+    "source": lambda dissection: Summary(dissection).addresses()[0],
+    "destination": lambda dissection: Summary(dissection).addresses()[1],
     "protocol": lambda dissection: Summary(dissection).protocol(),
     "info": lambda dissection: Summary(dissection).info(),
 }

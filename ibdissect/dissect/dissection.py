@@ -61,11 +61,6 @@ class Dissection:
         is_cut[list(self.faults.cut)] = True
         return is_cut[self.frames]
 
-    def is_claimed(self, table: Table) -> Mask:
-        """Whether a further layer took each row's payload."""
-        sources = [source for above in self.all_tables for source in above.sources if source.table.layer is table.layer]
-        return np.isin(table.place, np.concatenate([[], *(below.place[rows] for below, rows, _ in sources)]))
-
     def own_bytes(self) -> tuple[Ints, Ints]:
         """Where each frame starts in the buffer, and its size, without what the capture tool put in front."""
         packets = self.batch.packets[self.frames]

@@ -92,6 +92,7 @@ def _dispatch(table: Table, faults: Faults) -> Iterator[tuple[Layer, Source]]:
         if count := np.count_nonzero(matches):
             yield layer, Source(table, _rows(matches, count), rule.protocol)
             is_open ^= matches
+            table.is_claimed |= matches
             left -= count
     unclaimed = (is_open | too_deep) & (table.payload_end > table.header_end)
     if table.layer.body is None and (count := np.count_nonzero(unclaimed)):
@@ -106,7 +107,7 @@ def _judge(table: Table, faults: Faults) -> None:
     if table.sound is None and not overrun.any():
         return
     name = layer.key.upper().replace(".", " ").replace("_", " ")
-    needed = table.header_end - table.start + table.trailer_bytes
+    needed = table.header_end - table.start + table.end - table.payload_end
     is_captured = table.header_end <= table.limit
     is_sound = is_captured if table.sound is None else table.sound
     is_short = span < table.header_end - table.start if layer.length is not None else span < needed

@@ -11,7 +11,8 @@ from ibdissect.capture.batch import Ints
 from ibdissect.dissect.dissection import Dissection
 from ibdissect.dissect.fragments import FIRST, LAST, Fragments
 from ibdissect.dissect.table import Table
-from ibdissect.dissect.values import bare, joined, mapped, numbers, values_of, with_nulls
+from ibdissect.dissect.text import Text, bare, mapped
+from ibdissect.dissect.values import numbers, values_of
 from iblayers.declare.layer import Say, find_field
 
 Palette = Mapping[str | None, tuple[str, str]]
@@ -45,27 +46,16 @@ def _text(table: Table, name: str, in_words: bool) -> pl.Series:
     return mapped(values, member.phrase) if in_words else bare(member, values)
 
 
-def spoken(table: Table, clauses: Sequence[str | Say], frame: str, palette: Palette) -> pl.Series | None:
-    """For each row its clauses, each set in `frame` at the "*". None if no row has any."""
-    columns: dict[str, pl.Series] = {}
-    parts = []
-    for index, clause in enumerate(Say(each) if isinstance(each, str) else each for each in clauses):
+def spoken(table: Table, clauses: Sequence[str | Say], around: str = "*", palette: Palette = NO_COLOUR) -> Text:
+    """For each row its clauses, each set in `around` at the "*"."""
+    text = Text(len(table))
+    for clause in (Say(each) if isinstance(each, str) else each for each in clauses):
         holds = None if clause.when is None else table.holds(clause.when)
-        if holds is not None and not holds.any():
-            continue
-        template, gaps = _parsed(clause.text)
-        texts = {f"{index}.{gap}": _text(table, *gaps[gap]) for gap in range(len(gaps))}
-        if any(text.null_count() == len(table) for text in texts.values()):
-            continue
-        part = pl.format(frame.replace("*", paint(template, clause.tone or table.layer.tone, palette)), *texts)
-        if holds is not None and not holds.all():
-            texts[f"{index}.holds"] = pl.Series(holds)
-            part = pl.when(pl.col(f"{index}.holds")).then(part)
-        columns |= texts
-        parts.append(part)
-    if not parts:
-        return None
-    return joined(parts, columns, len(table))
+        if holds is None or holds.any():
+            template, gaps = _parsed(clause.text)
+            template = around.replace("*", paint(template, clause.tone or table.layer.tone, palette))
+            text.add(template, (_text(table, *gap) for gap in gaps), holds)
+    return text
 
 
 class Summary:
@@ -81,29 +71,28 @@ class Summary:
         texts = pl.concat([pl.Series([None], dtype=pl.String), *(texts for _, texts in parts)], rechunk=True)
         return texts.gather(index[self.dissection.frames])
 
-    def address(self, end: int) -> pl.Series:
-        """0 for the source, 1 for the destination."""
+    def addresses(self) -> tuple[pl.Series, pl.Series]:
+        """The innermost source and destination."""
         last = np.full(len(self.dissection.batch), -1)
-        addressed = [table for table in self.tables if table.layer.addresses]
-        for index, table in enumerate(addressed):
-            last[table.frame[table.header_end <= table.limit]] = index
-        parts = []
-        for index, table in enumerate(addressed):
-            if (rows := last[table.frame] == index).any() and table.layer.addresses:
+        addressed = [(table, table.layer.addresses) for table in self.tables if table.layer.addresses]
+        for index, (table, _) in enumerate(addressed):
+            last[table.frame if table.sound is None else table.frame[table.header_end <= table.limit]] = index
+        sources, destinations = [], []
+        for index, (table, (source, destination)) in enumerate(addressed):
+            if (rows := last[table.frame] == index).any():
                 own = table.take(rows)
-                if (texts := spoken(own, [table.layer.addresses[end]], "*", NO_COLOUR)) is not None:
-                    parts.append((own.frame, texts))
-        return self._in_frame_order(parts)
+                sources.append((own.frame, spoken(own, [source]).series()))
+                destinations.append((own.frame, spoken(own, [destination]).series()))
+        return self._in_frame_order(sources), self._in_frame_order(destinations)
 
-    def protocol(self) -> pl.Series:
+    def protocol(self, width: int = 0) -> pl.Series:
         names, index = ["unknown"], np.zeros(len(self.dissection.batch), np.uint32)
         for table in self.dissection.all_tables:
-            routes = [(source.protocol, source.table.frame[source.rows]) for source in table.sources if source.protocol]
-            for name, frames in [(table.layer.protocol, table.frame), *routes]:
+            for name, frames in [(table.layer.protocol, table.frame), *table.protocols]:
                 if name:
                     index[frames] = len(names)
                     names.append(name)
-        return pl.Series(names).gather(index[self.dissection.frames])
+        return pl.Series([name.ljust(width) for name in names]).gather(index[self.dissection.frames])
 
     def protocols(self) -> pl.Series:
         fragments = Fragments()
@@ -138,21 +127,17 @@ class Summary:
                 speaker = table.take(speaks)
                 text = spoken(speaker, layer.summary, ", *", self.palette)
                 if layer.headline:
-                    fragments.add(speaker.frame, speaker.place, self._headline(speaker, text))
-                elif text is not None:
-                    fragments.add(speaker.frame, speaker.place, text)
-            if (marks := spoken(table, layer.marks, " [*]", self.palette)) is not None:
-                fragments.add(table.frame, _MARKS + table.place, marks)
+                    # A header that is cut short may have nothing to say but its title.
+                    fragments.add(speaker.frame, speaker.place, text.without_front(2, layer.title))
+                elif text:
+                    fragments.add(speaker.frame, speaker.place, text.series())
+            for mark in (Say(each) if isinstance(each, str) else each for each in layer.marks):
+                if len(marked := table if mark.when is None else table.take(table.holds(mark.when))):
+                    text = spoken(marked, [Say(mark.text, tone=mark.tone)], " [*]", self.palette)
+                    fragments.add(marked.frame, _MARKS + marked.place, text.series())
         fragments.add(
             dissection.frames[dissection.is_truncated()], LAST - 1, f" [{paint('truncated', 'warning', self.palette)}]"
         )
         if dissection.faults.malformed:
             before, after = self.palette.get("error", ("", ""))
             fragments.add(dissection.frames, LAST - 1, f" [{before}malformed: " + self.malformed() + f"{after}]")
-
-    def _headline(self, table: Table, text: pl.Series | None) -> pl.Series | str:
-        """A header that is cut short may have nothing to say but its title."""
-        if text is None:
-            return table.layer.title
-        text = text.str.slice(2)
-        return text if table.sound is None else with_nulls(text, (text != "").to_numpy()).fill_null(table.layer.title)

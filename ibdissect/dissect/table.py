@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ibdissect.capture.batch import Ints, Mask, unaligned
+from ibdissect.capture.batch import Ints, Mask, load, unaligned
+from ibdissect.dissect.crc import right_crcs
 from iblayers.declare.expr import ABSENT, MeasureName, Operand, evaluate, own_fields
 from iblayers.declare.fields import Crc, WireField
-from iblayers.declare.header import crc_mask
 from iblayers.declare.layer import Layer, Position
 
 Rows = Ints | slice
@@ -64,7 +65,7 @@ def both(first: Mask | None, second: Mask | None) -> Mask | None:
     return None if present is None or present.all() else present
 
 
-def read_bits(buffer: bytearray, offset: Ints, bit: int, bits: int, little: bool = False) -> NDArray[Any]:
+def read_bits(buffer: memoryview, offset: Ints, bit: int, bits: int, little: bool = False) -> NDArray[Any]:
     """Up to 64 bits at each offset: as uint64 for all 64, and as int64 otherwise, so that `ABSENT` fits."""
     size = next(size for size in (1, 2, 4, 8) if bit + bits <= 8 * size)
     words = unaligned(buffer, f"{'<' if little else '>'}u{size}")[offset]
@@ -85,16 +86,13 @@ def _lookup_table(choices: tuple[int, ...]) -> Mask:
     return table
 
 
-_crc_mask = functools.cache(crc_mask)
-
-
 class Table:
     """Also the scope in which the layer's expressions are evaluated."""
 
     def __init__(
         self,
         layer: Layer,
-        buffer: bytearray,
+        buffer: memoryview,
         spans: Spans,
         sources: Sequence[Source] = (),
         given: Mapping[str, Column] | None = None,
@@ -105,15 +103,20 @@ class Table:
         self.given = given or {}
         self._columns: dict[str, Column] = dict(self.given)
         self._numbers: dict[tuple[str, str], NDArray[Any]] = {}
-        self.header_end = self.start + layer.header_end.bit // 8 + self._variable_bytes(layer.header_end)
+        fixed_end = self.start + layer.header_end.bit // 8
+        self._has_fixed_header = bool((fixed_end <= self.limit).all())
+        self.header_end = fixed_end + self._variable_bytes(layer.header_end)
         self.end = spans.stop if layer.length is None else self.start + self.evaluate(layer.length)
-        self.trailer_bytes = layer.trailers_end.bit // 8 + self._variable_bytes(layer.trailers_end)
-        self.payload_end = self.end - self.trailer_bytes
+        self.payload_end = self.end - (layer.trailers_end.bit // 8 + self._variable_bytes(layer.trailers_end))
         sound = self.header_end <= np.minimum(self.limit, self.payload_end)
         for member in layer.header_end.variable:
             sound &= self._length(member) >= 0
         self.sound = both(sound, None)
         """Rows whose header is all there and whose lengths make sense. The others end their packet."""
+        self.is_claimed = np.zeros(len(self), bool)
+        """Rows whose payload a further layer took."""
+        self.protocols = [(each.protocol, each.table.frame[each.rows]) for each in sources if each.protocol]
+        """Protocol names that the routes to this layer gave, with their frames."""
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -128,15 +131,17 @@ class Table:
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         if len(rows) == len(self):
             return self
-        given = {name: column.take(rows) for name, column in self.given.items()}
-        sources, first = [], 0
-        for below, below_rows, protocol in self.sources:
-            every = np.arange(len(below))[below_rows]
-            low, high = np.searchsorted(rows, (first, first + len(every)))
-            if low < high:
-                sources.append(Source(below, every[rows[low:high] - first], protocol))
-            first += len(every)
-        return Table(self.layer, self.buffer, self.spans.take(rows), sources, given)
+        part = copy.copy(self)
+        part.spans, part.sources, part._numbers = self.spans.take(rows), [Source(self, rows)], {}
+        part.frame, part.start, part.limit = part.spans.frame, part.spans.start, part.spans.limit
+        part.header_end, part.payload_end, part.end = self.header_end[rows], self.payload_end[rows], self.end[rows]
+        part.is_claimed, part.sound = (
+            self.is_claimed[rows],
+            None if self.sound is None else both(self.sound[rows], None),
+        )
+        part.given = {name: column.take(rows) for name, column in self.given.items()}
+        part._columns = dict(part.given)
+        return part
 
     def evaluate(self, operand: Operand) -> NDArray[Any]:
         value = evaluate(operand, self)
@@ -199,8 +204,22 @@ class Table:
         if member.value is not None:
             values = self.evaluate(member.value)
             return Column(values, both(self._has_inputs(member.value), values >= 0))
+        if (value := self._from_words(member)) is not None:
+            return Column(value, None)
         extent = self.extent(member)
-        return Column(self.bits(extent, 0, member.bits, getattr(member, "little", False)), extent.present)
+        return Column(self.bits(extent, 0, member.bits, member.little), extent.present)
+
+    def _from_words(self, member: WireField) -> Ints | None:
+        """The short way for a small field of a whole header: its neighbours share one load of 8 bytes."""
+        position = self.layer.positions.get(member.over[0] if member.over else member.name)
+        if position is None or position.variable or not self._has_fixed_header or member.little:
+            return None
+        word, bit = divmod(position.bit + (member.over[1] if member.over else 0), 64)
+        whole = self.layer.fields[member.over[0]] if member.over else member
+        if whole.place != "head" or not whole.bits or member.bits == 64 or bit + member.bits > 64:
+            return None
+        words = self._cached("word", str(word), lambda: load(self.buffer, ">i8", self.start + 8 * word))
+        return words >> 64 - bit - member.bits & (1 << member.bits) - 1
 
     def inherited(self, read: Callable[[Table], NDArray[Any]], default: int) -> NDArray[Any]:
         """For each row, what `read` gives for the row below it."""
@@ -273,26 +292,5 @@ class Table:
     def crc(self, name: str) -> Ints:
         member = self.layer.fields[name]
         assert isinstance(member, Crc)
-        return self._cached("crc", name, lambda: self._right_crcs(member))
-
-    def _right_crcs(self, crc: Crc) -> Ints:
-        extent, right = self.extent(crc), np.full(len(self), ABSENT)
-        begin = functools.reduce(np.maximum, map(self.start_of, crc.starts))
-        is_whole = (begin >= 0) if extent.present is None else (begin >= 0) & extent.present
-        # Masking in place and undoing it afterwards spares a copy of every packet.
-        data, originals = np.frombuffer(self.buffer, np.uint8), []
-        for key in dict.fromkeys(name.rpartition(".")[0] for name in crc.masked):
-            starts = self.start_of(key)[is_whole & (self.start_of(key) >= begin)]
-            for offset, ones in enumerate(_crc_mask(key, crc) if len(starts) else ()):
-                if ones:
-                    originals.append((at := starts + offset, data[at]))
-                    data[at] = originals[-1][1] | ones
-        view, function = memoryview(self.buffer), crc.function
-        for key, prefix in crc.starts.items():
-            rows, seed = np.flatnonzero(is_whole & (self.start_of(key) == begin)), function(prefix)
-            spans = zip(begin[rows].tolist(), extent.offset[rows].tolist(), strict=True)
-            values = np.array([function(view[start:end], seed) for start, end in spans], f"u{crc.bits // 8}")
-            right[rows] = values.byteswap()
-        for at, original in originals:
-            data[at] = original
-        return right
+        offset, _, _, present = self.extent(member)
+        return self._cached("crc", name, lambda: right_crcs(self.buffer, member, offset, present, self.start_of))

@@ -15,7 +15,8 @@ from lark import Token, Tree
 from ibdissect.capture.batch import Ints, Mask
 from ibdissect.dissect.dissection import Dissection
 from ibdissect.dissect.frame import FRAME
-from ibdissect.dissect.values import bare, dtype_of
+from ibdissect.dissect.text import bare
+from ibdissect.dissect.values import dtype_of
 from ibdissect.errors import FilterError
 from ibdissect.filter.operands import Operand, is_literal, layers_named, literal, operand, text_of, value_range
 from ibdissect.filter.syntax import Node, parse, position

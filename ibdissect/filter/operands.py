@@ -15,7 +15,8 @@ from lark import Token
 from ibdissect.dissect.catalog import Instances, catalog
 from ibdissect.dissect.dissection import Dissection
 from ibdissect.dissect.frame import FRAME
-from ibdissect.dissect.values import dtype_of, mapped, slices
+from ibdissect.dissect.text import mapped
+from ibdissect.dissect.values import dtype_of, slices
 from ibdissect.errors import FilterError, InputError
 from ibdissect.filter.syntax import Node, position
 from iblayers.declare.fields import Address, Octets, Uint, WireField, Word

@@ -8,7 +8,8 @@ import polars as pl
 
 from ibdissect.dissect.catalog import Instances, Selector
 from ibdissect.dissect.dissection import Dissection
-from ibdissect.dissect.values import bare, dtype_of
+from ibdissect.dissect.text import bare
+from ibdissect.dissect.values import dtype_of
 from iblayers.declare.fields import WireField
 
 SUMMARY_FIELDS = (

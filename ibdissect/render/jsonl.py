@@ -12,7 +12,8 @@ from ibdissect.dissect.fragments import FIRST, LAST, Fragments
 from ibdissect.dissect.frame import FRAME
 from ibdissect.dissect.summary import Summary
 from ibdissect.dissect.table import Table
-from ibdissect.dissect.values import bare, joined, mapped, slices, values_of
+from ibdissect.dissect.text import Text, bare, mapped
+from ibdissect.dissect.values import slices, values_of
 from ibdissect.render.columns import all_of_each, last_of_each
 from iblayers.declare.fields import WireField
 
@@ -34,9 +35,12 @@ def _json_values(member: WireField, values: pl.Series) -> pl.Series:
 
 def _object(front: str, columns: dict[str, pl.Series], back: str, count: int) -> pl.Series:
     """Members that are null are left out. Each starts with a comma, so `front` holds the first."""
-    present = {name: texts for name, texts in columns.items() if texts.null_count() < len(texts)}
-    members = [pl.format(f',"{name}":{{}}', pl.nth(index)) for index, name in enumerate(present)]
-    return joined([pl.lit(front), *members, pl.lit(back)], present, count)
+    text = Text(count)
+    text.add_plain(front)
+    for name, values in columns.items():
+        text.add(f',"{name}":{{}}', [values])
+    text.add_plain(back)
+    return text.series()
 
 
 def whole_frames(dissection: Dissection) -> bytes:
@@ -53,17 +57,17 @@ def whole_frames(dissection: Dissection) -> bytes:
     fragments.add(root.frame, FIRST, _object(f'{{"version":{FORMAT_VERSION}', columns, ',"layers":[', len(root)))
     for table in summary.tables:
         fragments.add(table.frame[table.spans.depth > 1], table.place[table.spans.depth > 1], ",")
-        fragments.add(table.frame, table.place, _layer(table, dissection))
+        fragments.add(table.frame, table.place, _layer(table))
     fragments.add(root.frame, LAST, "]}\n")
     return fragments.encoded()
 
 
-def _layer(table: Table, dissection: Dissection) -> pl.Series:
+def _layer(table: Table) -> pl.Series:
     layer, columns = table.layer, {}
     for member in layer.fields.values():
         values = values_of(table, member, always=member not in layer.derived)
         if member is layer.body:
-            values = values.set(pl.Series(dissection.is_claimed(table)), None)
+            values = values.set(pl.Series(table.is_claimed), None)
         if values.null_count() < len(values):
             columns[member.name] = _json_values(member, values)
     return _object(f'{{"layer":"{layer.key}"', columns, "}", len(table))

@@ -9,7 +9,8 @@ from ibdissect.dissect.fragments import FIRST, LAST, Fragments
 from ibdissect.dissect.frame import FRAME
 from ibdissect.dissect.summary import Palette, Summary, paint
 from ibdissect.dissect.table import Table
-from ibdissect.dissect.values import bare, joined, mapped, seconds, values_of
+from ibdissect.dissect.text import Text, bare, mapped, seconds
+from ibdissect.dissect.values import values_of
 from iblayers.declare.fields import Reserved, WireField
 
 _TREE_BYTES = 48
@@ -26,12 +27,10 @@ class TextRenderer:
         summary.add_info(fragments)
         fragments.add(frames, LAST, "\n")
         if self.tree:
-            fragments.add(frames, LAST, self._branch(dissection.root, _FRAME_FIELDS, dissection))
+            fragments.add(frames, LAST, self._branch(dissection.root, _FRAME_FIELDS))
             branches = Fragments()
             for table in summary.tables:
-                branches.add(
-                    table.frame, table.place, self._branch(table, list(table.layer.fields.values()), dissection)
-                )
+                branches.add(table.frame, table.place, self._branch(table, list(table.layer.fields.values())))
             fragments.add_all(branches, LAST)
         if self.hex_dump:
             fragments.add(*_dump(dissection))
@@ -43,42 +42,35 @@ class TextRenderer:
         def column(name: str) -> pl.Series:
             return values_of(dissection.root, FRAME.fields[name])
 
-        columns = pl.DataFrame(
-            {
-                "number": column("number"),
-                "time": seconds(column("time_relative"), dissection.batch.time_digits),
-                "source": summary.address(0),
-                "destination": summary.address(1),
-                "protocol": summary.protocol(),
-                "len": column("len"),
-            }
-        )
-
-        def padded(name: str, width: int) -> pl.Expr:
-            text = pl.col(name).cast(pl.String).fill_null("-")
+        def padded(values: pl.Series, width: int) -> pl.Series:
+            text = values.cast(pl.String).fill_null("-") if values.has_nulls() else values.cast(pl.String)
             return text.str.pad_start(width) if width > 0 else text.str.pad_end(-width)
 
-        line = pl.format(
-            paint("{} {}", "quiet", self.palette) + " {} → {} {} " + paint("{}", "quiet", self.palette) + " ",
-            *(padded("number", 5), padded("time", dissection.batch.time_digits + 4)),
-            *(padded("source", 13), padded("destination", -13), padded("protocol", -6), padded("len", 4)),
+        digits, (source, destination) = dissection.batch.time_digits, summary.addresses()
+        line = Text(len(dissection))
+        line.add(
+            f"{paint('{} {}', 'quiet', self.palette)} {{}} → {{}} {{}} {paint('{}', 'quiet', self.palette)} ",
+            [
+                *(padded(column("number"), 5), padded(seconds(column("time_relative"), digits), digits + 4)),
+                *(padded(source, 13), padded(destination, -13), summary.protocol(width=6), padded(column("len"), 4)),
+            ],
         )
-        return columns.select(line).to_series()
+        return line.series()
 
-    def _branch(self, table: Table, members: list[WireField], dissection: Dissection) -> pl.Series:
+    def _branch(self, table: Table, members: list[WireField]) -> pl.Series:
         layer = table.layer
         width = max(24, *(len(layer.full_name(member)) for member in members))
-        parts, columns = [pl.lit(f"  {paint(layer.title, 'title', self.palette)}\n")], {}
+        text = Text(len(table))
+        text.add(f"  {paint(layer.title, 'title', self.palette)}\n")
         for member in members:
             values = values_of(table, member)
             if isinstance(member, Reserved):
                 values = values.set(values == 0, None)
             elif member is layer.body:
-                values = values.set(pl.Series(dissection.is_claimed(table)), None)
+                values = values.set(pl.Series(table.is_claimed), None)
             if values.null_count() < len(values):
-                columns[member.name] = _described(member, values)
-                parts.append(pl.format(f"    {layer.full_name(member):{width}}  {{}}\n", member.name))
-        return joined(parts, columns, len(table))
+                text.add(f"    {layer.full_name(member):{width}}  {{}}\n", [_described(member, values)])
+        return text.series()
 
 
 def _described(member: WireField, values: pl.Series) -> pl.Series:

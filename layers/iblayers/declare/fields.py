@@ -49,6 +49,7 @@ class WireField(Field[Any, Any]):
     bits: int
     """Width; 0 when `length` decides it."""
     length: Expr | None = None
+    little = False
 
     def _declare(self, name: str, bits: int, meaning: str, options: Options) -> None:
         # A dotted name, such as "icrc.status", stands outside the layer's own prefix.

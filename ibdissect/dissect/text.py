@@ -1,0 +1,138 @@
+"""Values as text, a column at a time."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ibdissect.capture.batch import NANOSECONDS, Mask
+from iblayers.declare.fields import WireField
+
+_FEW = 256
+"""Below this many rows, Python is faster than the overhead of a Polars query."""
+
+
+def mapped(values: pl.Series, function: Callable[[Any], str | None]) -> pl.Series:
+    """`function` of each value, called once for each distinct one."""
+    if len(values) < _FEW:
+        rows = values.to_list()
+        known = {each: None if each is None else function(each) for each in set(rows)}
+        return pl.Series([known[each] for each in rows], dtype=pl.String)
+    distinct = values.unique().drop_nulls()
+    texts = pl.Series([function(each) for each in distinct.to_list()], dtype=pl.String)
+    if values.dtype.is_integer() and not values.has_nulls():
+        # Addresses and codes mostly differ in their low bits, and a table of those is much faster than hashing.
+        keys, index = _low_bits(distinct), np.empty(1 << 16, np.uint32)
+        index[keys] = np.arange(len(keys))
+        if (index[keys] == np.arange(len(keys))).all():
+            return texts.gather(index.take(_low_bits(values)))
+    return values.replace_strict(distinct, texts, default=None, return_dtype=pl.String)
+
+
+def _low_bits(values: pl.Series) -> np.ndarray:
+    return values.cast(pl.UInt16, wrap_numerical=True).to_numpy()
+
+
+def seconds(nanoseconds: pl.Series, digits: int = 9) -> pl.Series:
+    """As decimal seconds, exactly."""
+    ticks = nanoseconds // (NANOSECONDS // 10**digits) if digits != 9 else nanoseconds
+    scale = pl.Series([f"1e-{digits}"]).cast(pl.Decimal(38, digits))
+    return (ticks.cast(pl.Decimal(38, 0)) * scale).cast(pl.String)
+
+
+def _hexadecimal(values: pl.Series, bits: int) -> pl.Series:
+    count = -(-bits // 4)
+    numbers = (values.fill_null(0) if values.has_nulls() else values).to_numpy()
+    digits = np.frombuffer(numbers.byteswap().data.hex().encode(), np.uint8).reshape(len(values), -1)
+    rows = np.empty((len(values), 2 + count), np.uint8)
+    rows[:, :2], rows[:, 2:] = tuple(b"0x"), digits[:, -count:]
+    text = pl.Series(rows).cast(pl.List(pl.UInt8)).cast(pl.Binary).cast(pl.String)
+    return text.set(values.is_null(), None) if values.has_nulls() else text
+
+
+def bare(member: WireField, values: pl.Series) -> pl.Series:
+    """`member.show` of each value."""
+    match member.style:
+        case "decimal":
+            return values.cast(pl.String)
+        case "hex" if len(values) >= _FEW and member.bits > 8:
+            return _hexadecimal(values, member.bits)
+        case "bytes":
+            return values.bin.encode("hex")
+        case "seconds":
+            return seconds(values)
+        case "timestamp":
+            return values.cast(pl.Datetime("ns")).dt.to_string("%Y-%m-%dT%H:%M:%S%.9fZ")
+        case "string":
+            return values
+    return mapped(values, member.show)
+
+
+@functools.lru_cache(maxsize=4096)
+def _concatenation(pieces: tuple[str | int | tuple[int, int], ...]) -> pl.Expr:
+    """A piece is a literal, a column, or a literal or column that counts only where another column is true."""
+
+    def expression(piece: Any) -> pl.Expr:
+        if isinstance(piece, tuple):
+            return pl.when(pl.nth(piece[1])).then(expression(piece[0]))
+        return pl.lit(piece) if isinstance(piece, str) else pl.nth(piece)
+
+    if any(isinstance(piece, tuple) for piece in pieces):
+        return pl.concat_str(map(expression, pieces), ignore_nulls=True)
+    template = "".join("{}" if isinstance(each, int) else each.replace("{", "{{").replace("}", "}}") for each in pieces)
+    return pl.format(template, *(pl.nth(each) for each in pieces if isinstance(each, int)))
+
+
+class Text:
+    """A text for each of many rows, put together from parts in one pass."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._columns: list[pl.Series] = []
+        self._pieces: list[Any] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._pieces)
+
+    def add_plain(self, text: str) -> None:
+        self._pieces.append(text)
+
+    def add(self, template: str, gaps: Iterable[pl.Series] = (), where: Mask | None = None) -> None:
+        """Each `{}` takes the next of `gaps`. A row goes without this part if one of them is null there."""
+        values = []
+        for gap in gaps:
+            if gap.has_nulls():
+                where = gap.is_not_null().to_numpy() & (True if where is None else where)
+                if not where.any():
+                    return
+            values.append(gap)
+        literals = template.split("{}")
+        pieces: list[Any] = [literals[0]]
+        for gap, literal in zip(values, literals[1:], strict=True):
+            pieces += [self._column(gap), literal]
+        pieces = [piece for piece in pieces if piece != ""]
+        if where is not None and not where.all():
+            condition = self._column(pl.Series(where))
+            pieces = [(piece, condition) for piece in pieces]
+        self._pieces += pieces
+
+    def _column(self, values: pl.Series) -> int:
+        self._columns.append(values.alias(str(len(self._columns))))
+        return len(self._columns) - 1
+
+    def series(self) -> pl.Series:
+        if not self._columns:
+            return pl.Series(["".join(self._pieces)]).new_from_index(0, self._count)
+        if self._pieces == [0]:
+            return self._columns[0]
+        return pl.DataFrame(self._columns).select(_concatenation(tuple(self._pieces))).to_series()
+
+    def without_front(self, count: int, otherwise: str) -> pl.Series:
+        """Each text less its first characters, which are a literal's. An empty one becomes `otherwise`."""
+        if self._pieces and isinstance(self._pieces[0], str):
+            self._pieces[0] = self._pieces[0][count:]
+            return self.series()
+        texts = self.series()
+        return texts.str.slice(count).set(texts == "", otherwise)
