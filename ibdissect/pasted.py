@@ -38,8 +38,10 @@ def _evidence(batch: Batch, first: Layer | None) -> tuple[bool, bool, int]:
     dissection = Dissection.of(batch, first)
     tables = [table for table in dissection.all_tables if table.layer.key != "data"]
     has_good_icrc = any((table.number("icrc_status") == 0).any() for table in tables)
-    adds_up = not dissection.faults.malformed and len(tables) > 1
+    is_confirmed = len(tables) > 1
     if tables and tables[0].layer.key == "lrh":  # any two bits pass for its next header, so its length must fit
-        adds_up &= bool((tables[0].end >= tables[0].limit).all())
-        return has_good_icrc, adds_up, len(tables) * adds_up
-    return has_good_icrc, adds_up, len(tables) if len(tables) > 1 else 0
+        is_confirmed = any(each.layer.key == "bth" for each in tables) and bool(
+            (tables[0].end >= tables[0].limit).all()
+        )
+        is_confirmed &= not dissection.faults.malformed
+    return has_good_icrc, is_confirmed and not dissection.faults.malformed, len(tables) * is_confirmed

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
 import io
 import os
 import select
 import stat
 import sys
 import threading
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from zlib_ng import gzip_ng, zlib_ng
-
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = b"\x2a\x4d\x18"  # after a first byte of 0x50 to 0x5f; pzstd starts with such a frame
@@ -94,7 +94,7 @@ class Source:
     def _recognise(self) -> None:
         magic, self._is_recognised = self._raw.look(4), True
         if magic.startswith(_GZIP_MAGIC):
-            self._inflater = gzip_ng.GzipNGFile(fileobj=io.BufferedReader(self._raw))
+            self._inflater = gzip.GzipFile(fileobj=io.BufferedReader(self._raw))
         elif magic == _ZSTD_MAGIC or (magic[1:] == _ZSTD_SKIPPABLE and magic[0] >> 4 == 5):
             self._inflater = zstd.ZstdFile(self._raw)
 
@@ -106,7 +106,7 @@ class Source:
                 return self._inflater.readinto1(space[:_INFLATE_STEP])
             except EOFError:
                 self.damage = "the compressed stream is cut short"
-            except (gzip_ng.BadGzipFile, zlib_ng.error, zstd.ZstdError) as error:
+            except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
                 self.damage = f"the compressed stream is corrupt ({error})"
         return 0
 

@@ -1,6 +1,8 @@
 """Writes chosen packets to a capture file."""
 
 import contextlib
+import functools
+import gzip
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
@@ -11,7 +13,7 @@ import numpy as np
 from ibdissect.capture import pcap, pcapng
 from ibdissect.capture.batch import NANOSECONDS, NO_TIME, Batch, Container, Ints, Packets
 from ibdissect.capture.output import whole_file
-from ibdissect.capture.source import gzip_ng, zstd
+from ibdissect.capture.source import zstd
 from ibdissect.errors import InputError
 
 _CONTAINERS: dict[str, Container] = {".pcap": "pcap", ".cap": "pcap", ".pcapng": "pcapng", ".erf": "erf"}
@@ -104,7 +106,7 @@ def _section() -> bytes:
 def open_writer(name: str, inputs: Iterable[str] = ()) -> Iterator[CaptureWriter]:
     """The name's endings choose the format and the compression; any other keeps the input's format."""
     path = PurePath(name.lower())
-    compressors: dict[str, Any] = {".gz": gzip_ng.open, ".zst": zstd.open}
+    compressors: dict[str, Any] = {".gz": functools.partial(gzip.open, compresslevel=6), ".zst": zstd.open}
     with contextlib.ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(whole_file(name, inputs))
         if path.suffix in compressors:

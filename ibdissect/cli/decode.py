@@ -99,8 +99,7 @@ def decode(
             batches = read_batches(source, **(_SMALL_BATCHES if output and output.is_bulky else {}))
             with session.progress(source, is_hidden=turns.is_helper or (shows and sys.stdout.isatty())) as tracked:
                 _deliver(pipeline.run(tracked(batches)), output, turns, out, [file])
-        status = session.INTERRUPTED if source.stop.is_set() else 0
-    return status
+        return session.INTERRUPTED if source.stop.is_set() else 0
 
 
 def _text_of(pasted: str) -> str:

@@ -74,7 +74,7 @@ def _payloads(sources: list[Source]) -> Spans:
     return parts[0] if len(parts) == 1 else Spans(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _rows(mask: Mask, count: int) -> Rows:
+def _rows(mask: Mask, count: int | np.intp) -> Rows:
     return EVERY if count == len(mask) else np.flatnonzero(mask)
 
 

@@ -126,9 +126,9 @@ class Table:
         """Orders the layers of a frame."""
         return self.start + 1
 
-    def take(self, rows: Ints | Mask) -> Table:
-        """Some of its rows, in their order."""
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+    def take(self, chosen: NDArray[Any]) -> Table:
+        """Some of its rows, by mask or by ascending index."""
+        rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
         if len(rows) == len(self):
             return self
         part = copy.copy(self)
@@ -219,7 +219,8 @@ class Table:
         if whole.place != "head" or not whole.bits or member.bits == 64 or bit + member.bits > 64:
             return None
         words = self._cached("word", str(word), lambda: load(self.buffer, ">i8", self.start + 8 * word))
-        return words >> 64 - bit - member.bits & (1 << member.bits) - 1
+        values: Ints = words >> 64 - bit - member.bits & (1 << member.bits) - 1
+        return values
 
     def inherited(self, read: Callable[[Table], NDArray[Any]], default: int) -> NDArray[Any]:
         """For each row, what `read` gives for the row below it."""
@@ -281,12 +282,18 @@ class Table:
     def inside(self, key: str) -> Mask:
         return self.start_of(key) >= 0
 
+    def is_never(self, value: NDArray[Any]) -> bool:
+        return not np.count_nonzero(value)
+
     def one_of(self, value: NDArray[Any], choices: tuple[int, ...]) -> Mask:
         if len(choices) > 2 and max(choices) < _TABLE_LOOKUP_LIMIT and value.dtype == np.int64:
-            return _lookup_table(choices).take(value + 1, mode="clip")
-        return functools.reduce(np.logical_or, (value == choice for choice in choices))
+            return np.asarray(_lookup_table(choices).take(value + 1, mode="clip"))
+        matches: Mask = value == choices[0]
+        for choice in choices[1:]:
+            matches |= value == choice
+        return matches
 
-    def choose(self, condition: Mask, if_true: Any, if_false: Any) -> NDArray[Any]:
+    def choose(self, condition: Mask, if_true: Ints | int, if_false: Ints | int) -> Ints:
         return np.where(condition, if_true, if_false)
 
     def crc(self, name: str) -> Ints:

@@ -20,19 +20,23 @@ def mapped(values: pl.Series, function: Callable[[Any], str | None]) -> pl.Serie
         rows = values.to_list()
         known = {each: None if each is None else function(each) for each in set(rows)}
         return pl.Series([known[each] for each in rows], dtype=pl.String)
-    distinct = values.unique().drop_nulls()
-    texts = pl.Series([function(each) for each in distinct.to_list()], dtype=pl.String)
     if values.dtype.is_integer() and not values.has_nulls():
         # Addresses and codes mostly differ in their low bits, and a table of those is much faster than hashing.
-        keys, index = _low_bits(distinct), np.empty(1 << 16, np.uint32)
-        index[keys] = np.arange(len(keys))
-        if (index[keys] == np.arange(len(keys))).all():
-            return texts.gather(index.take(_low_bits(values)))
-    return values.replace_strict(distinct, texts, default=None, return_dtype=pl.String)
+        keys = values.cast(pl.UInt16, wrap_numerical=True).to_numpy()
+        table = np.zeros(int(keys.max()) + 1, np.uint32)
+        table[keys] = np.arange(1, len(keys) + 1)
+        used = np.flatnonzero(table)
+        distinct = values.gather(table[used] - 1)
+        table[used] = np.arange(len(used))
+        index = pl.Series(table.take(keys))
+        if values.dtype in (pl.UInt8, pl.UInt16) or distinct.gather(index).equals(values):
+            return _each(distinct, function).gather(index)
+    distinct = values.unique().drop_nulls()
+    return values.replace_strict(distinct, _each(distinct, function), default=None, return_dtype=pl.String)
 
 
-def _low_bits(values: pl.Series) -> np.ndarray:
-    return values.cast(pl.UInt16, wrap_numerical=True).to_numpy()
+def _each(values: pl.Series, function: Callable[[Any], str | None]) -> pl.Series:
+    return pl.Series([function(each) for each in values.to_list()], dtype=pl.String)
 
 
 def seconds(nanoseconds: pl.Series, digits: int = 9) -> pl.Series:
@@ -71,7 +75,7 @@ def bare(member: WireField, values: pl.Series) -> pl.Series:
 
 
 @functools.lru_cache(maxsize=4096)
-def _concatenation(pieces: tuple[str | int | tuple[int, int], ...]) -> pl.Expr:
+def _concatenation(pieces: tuple[Any, ...]) -> pl.Expr:
     """A piece is a literal, a column, or a literal or column that counts only where another column is true."""
 
     def expression(piece: Any) -> pl.Expr:

@@ -18,7 +18,7 @@ from ibdissect.dissect.frame import FRAME
 from ibdissect.dissect.text import bare
 from ibdissect.dissect.values import dtype_of
 from ibdissect.errors import FilterError
-from ibdissect.filter.operands import Operand, is_literal, layers_named, literal, operand, text_of, value_range
+from ibdissect.filter.operands import Operand, is_literal, layers_named, literal, operand, ranges, text_of
 from ibdissect.filter.syntax import Node, parse, position
 
 Filter = Callable[[Dissection], Mask]
@@ -59,10 +59,8 @@ def _test(node: Node) -> Filter:
         return _comparison(left, _SPELLINGS.get(word, word), right)
     subject, items = operand(node.children[0]), node.children[1]
     assert isinstance(items, Tree)
-    ranges = [
-        (value_range(subject, ends[0])[0], value_range(subject, ends[-1])[1]) for ends in map(_tokens, items.children)
-    ]
-    return _equality(subject, _within(subject, ranges), "==" if node.data == "member" else "!=")
+    members = [each for ends in map(_tokens, items.children) for each in ranges(subject, ends[0], ends[-1])]
+    return _equality(subject, _within(subject, members), "==" if node.data == "member" else "!=")
 
 
 def _tokens(node: Node) -> list[Token]:
@@ -102,9 +100,9 @@ def _verdict(dissection: Dissection, frame: Ints, passes: Mask, every: bool) -> 
     return some & ~_frames(dissection, frame[~passes]) if every else some
 
 
-def _within(subject: Operand, ranges: list[tuple[Any, Any]]) -> Check:
-    singles = subject.constant(*(low for low, high in ranges if low == high))
-    spans = [(subject.constant(low), subject.constant(high)) for low, high in ranges if low != high]
+def _within(subject: Operand, bounds: list[tuple[Any, Any]]) -> Check:
+    singles = subject.constant(*(low for low, high in bounds if low == high))
+    spans = [(subject.constant(low), subject.constant(high)) for low, high in bounds if low != high]
 
     def check(values: pl.Series) -> pl.Series:
         matches = values == singles if len(singles) == 1 else values.is_in(singles.implode())
@@ -131,7 +129,7 @@ def _comparison(left: Node, relation: str, right: Node) -> Filter:
         return _between_fields(subject, relation, operand(right), position(right))
     assert isinstance(right, Token)
     if relation in _EQUALITIES:
-        return _equality(subject, _within(subject, [value_range(subject, right)]), relation)
+        return _equality(subject, _within(subject, ranges(subject, right, right)), relation)
     if relation in _ORDERINGS:
         bound = subject.constant(literal(subject, right))
         return _quantified(subject, lambda values: _ORDERINGS[relation](values, bound))

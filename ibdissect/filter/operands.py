@@ -19,7 +19,7 @@ from ibdissect.dissect.text import mapped
 from ibdissect.dissect.values import dtype_of, slices
 from ibdissect.errors import FilterError, InputError
 from ibdissect.filter.syntax import Node, position
-from iblayers.declare.fields import Address, Octets, Uint, WireField, Word
+from iblayers.declare.fields import Address, Octets, Uint, WireField, Word, plain_name
 from iblayers.declare.layer import Layer
 
 _BYTES = Octets("bytes", 0, "")
@@ -135,7 +135,16 @@ def _advice(member: WireField, text: str) -> str:
     )
 
 
-def value_range(subject: Operand, token: Token) -> tuple[Any, Any]:
+def ranges(subject: Operand, low: Token, high: Token) -> list[tuple[Any, Any]]:
+    """What `low..high` matches. One name can stand for several values, as an attribute's does in several classes."""
+    name = plain_name(text_of(low))
+    named = [value for value, each in subject.member.names.items() if plain_name(each) == name]
+    if low is high and named and not name.isdecimal():
+        return [(value, value) for value in named]
+    return [(_range(subject, low)[0], _range(subject, high)[1])]
+
+
+def _range(subject: Operand, token: Token) -> tuple[Any, Any]:
     """The lowest and highest value that a token matches; they differ for a subnet."""
     member = subject.member
     address, slash, prefix = text_of(token).partition("/")

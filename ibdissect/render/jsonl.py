@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from ibdissect.dissect.catalog import Instances, Selector
@@ -13,7 +14,7 @@ from ibdissect.dissect.frame import FRAME
 from ibdissect.dissect.summary import Summary
 from ibdissect.dissect.table import Table
 from ibdissect.dissect.text import Text, bare, mapped
-from ibdissect.dissect.values import slices, values_of
+from ibdissect.dissect.values import slices, values_of, with_nulls
 from ibdissect.render.columns import all_of_each, last_of_each
 from iblayers.declare.fields import WireField
 
@@ -49,11 +50,14 @@ def whole_frames(dissection: Dissection) -> bytes:
     malformed, is_truncated = summary.malformed(), pl.Series(dissection.is_truncated())
     columns["truncated"] = is_truncated.cast(pl.String)
     columns["malformed"] = mapped(malformed, _dumps)
-    # Fields cannot hold a header that is only partly there.
-    is_whole = ~is_truncated & malformed.is_null()
-    if not is_whole.all():
-        sizes = (root.limit - root.start) * ~is_whole.to_numpy()
-        columns["bytes"] = ('"' + slices(root.buffer, root.start, sizes).bin.encode("hex") + '"').set(is_whole, None)
+    # Fields cannot hold a header or a CRC that is only partly there.
+    is_partial = np.zeros(len(dissection.batch), bool)
+    for table in summary.tables:
+        is_partial[table.frame[table.end > table.limit]] = True
+    is_partial = is_partial[root.frame] | (is_truncated | malformed.is_not_null()).to_numpy()
+    if is_partial.any():
+        digits = slices(root.buffer, root.start, (root.limit - root.start) * is_partial).bin.encode("hex")
+        columns["bytes"] = with_nulls('"' + digits + '"', is_partial)
     fragments.add(root.frame, FIRST, _object(f'{{"version":{FORMAT_VERSION}', columns, ',"layers":[', len(root)))
     for table in summary.tables:
         fragments.add(table.frame[table.spans.depth > 1], table.place[table.spans.depth > 1], ",")

@@ -36,6 +36,10 @@ _BOTH_IDS = "IDs {local_comm_id} → {remote_comm_id}"
 _DEPTHS = "IRD {responder_resources} ORD {initiator_depth}"
 
 
+def _differs(name: str, usual: int) -> Expr:
+    return (F(name) >= 0) & (F(name) != usual)
+
+
 def _message(
     key: str,
     attribute_id: int,
@@ -45,17 +49,21 @@ def _message(
     wireshark: str | None = None,
 ) -> Layer:
     name = key.removeprefix("cm.").replace(".", "_").upper()
-    is_message = attribute_is(CM, attribute_id, name) & (F("method") == SEND)
+    defaults = {"class_version": _CLASS_VERSION, "method": SEND}
     return Layer(
         key,
         spec=f"IBA {section}",
-        after=[After("mad", is_message, defaults={"class_version": _CLASS_VERSION})],
+        after=[After("mad", attribute_is(CM, attribute_id, name), defaults=defaults)],
         length=MAD_BYTES - 24,
         derived=derived,
         headline=True,
         tone="setup",
         summary=[*summary, _PRIVATE_TEXT],
-        marks=[Say("class version {mad.class_version}", F("mad.class_version") != _CLASS_VERSION, "warning")],
+        marks=[
+            Say("class version {mad.class_version}", _differs("mad.class_version", _CLASS_VERSION), "warning"),
+            Say("method {mad.method:words}", _differs("mad.method", SEND), "warning"),
+            Say("{mad.status:words}", F("mad.status") > 0, "error"),
+        ],
         wireshark=wireshark or f"infiniband.{key}",
     )
 
@@ -95,21 +103,21 @@ def _rnr_retry_count() -> Uint:
 def _path_fields(path: str, ws: str | None) -> dict[str, WireField]:
     """REQ and LAP describe a path with the same fields, in different orders."""
 
-    def number(kind: type[Uint], name: str, bits: int, meaning: str, wireshark: str, words: object = ()) -> WireField:
-        return kind(f"{path}_{name}", bits, meaning, ws=f"{ws}_{wireshark}" if ws else (), words=words or {})  # type: ignore[arg-type]
+    def named(wireshark: str) -> str | tuple[()]:
+        return f"{ws}_{wireshark}" if ws else ()
 
     fields = [
-        number(Uint, "local_lid", 16, "The sender's LID", "locallid", lid_kind),
-        number(Uint, "remote_lid", 16, "The recipient's LID", "remotelid", lid_kind),
-        Gid(f"{path}_local_gid", "The sender's GID", ws=f"{ws}_localgid" if ws else ()),
-        Gid(f"{path}_remote_gid", "The recipient's GID", ws=f"{ws}_remotegid" if ws else ()),
-        number(Hex, "flow_label", 20, "Flow label for the GRH", "flowlabel"),
-        number(Uint, "packet_rate", 6, "Fastest rate at which to send", "pktrate", RATES),
-        number(Uint, "traffic_class", 8, "Traffic class for the GRH, or the IP TOS", "tfcclass"),
-        number(Uint, "hop_limit", 8, "Hop limit for the GRH, or the IP TTL", "hoplim"),
-        number(Uint, "sl", 4, "Service level", "sl"),
-        number(Uint, "subnet_local", 1, "Both ends are in one subnet, so no GRH is needed", "subnetlocal"),
-        number(Uint, "ack_timeout", 5, "Wait for an ACK before resending", "localacktout", ack_timeout),
+        Uint(f"{path}_local_lid", 16, "The sender's LID", words=lid_kind, ws=named("locallid")),
+        Uint(f"{path}_remote_lid", 16, "The recipient's LID", words=lid_kind, ws=named("remotelid")),
+        Gid(f"{path}_local_gid", "The sender's GID", ws=named("localgid")),
+        Gid(f"{path}_remote_gid", "The recipient's GID", ws=named("remotegid")),
+        Hex(f"{path}_flow_label", 20, "Flow label for the GRH", ws=named("flowlabel")),
+        Uint(f"{path}_packet_rate", 6, "Fastest rate at which to send", words=RATES, ws=named("pktrate")),
+        Uint(f"{path}_traffic_class", 8, "Traffic class for the GRH, or the IP TOS", ws=named("tfcclass")),
+        Uint(f"{path}_hop_limit", 8, "Hop limit for the GRH, or the IP TTL", ws=named("hoplim")),
+        Uint(f"{path}_sl", 4, "Service level", ws=named("sl")),
+        Flag(f"{path}_subnet_local", "Both ends are in one subnet, so no GRH is needed", ws=named("subnetlocal")),
+        Uint(f"{path}_ack_timeout", 5, "Wait for an ACK before resending", words=ack_timeout, ws=named("localacktout")),
     ]
     return {each.name.removeprefix(f"{path}_"): each for each in fields}
 

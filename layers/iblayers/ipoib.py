@@ -7,9 +7,9 @@ from iblayers.declare import After, F, Gid, Header, Hex, Inside, Layer, Peek, Re
 from iblayers.opcodes import as_payload, named
 
 # No header announces IPoIB, so the payload must show an EtherType, two zero bytes and the start of such a packet.
-_LOOKS_LIKE_IPOIB = (
-    (Peek(0, 36) == 0x0800_0000_4) | (Peek(0, 36) == 0x86DD_0000_6) | (Peek(0, 48) == 0x0806_0000_0020)
-) & Inside("lrh")
+_LOOKS_LIKE_IPOIB = Inside("lrh") & (
+    Peek(0, 36).one_of([0x0800_0000_4, 0x86DD_0000_6]) | (Peek(0, 48) == 0x0806_0000_0020)
+)
 
 
 def _ipoib(spec: str, after: Sequence[After]) -> Layer:

@@ -3,7 +3,7 @@
 import anycrc
 
 from iblayers.carriers.routes import ETHERTYPES, erf_type, ethertype, link_type
-from iblayers.declare import PAYLOAD, SIZE, After, Crc, F, Gid, Header, Hex, Layer, Reserved, Say, Uint
+from iblayers.declare import PAYLOAD, SIZE, SPAN, After, Choose, Crc, F, Gid, Header, Hex, Layer, Reserved, Say, Uint
 from iblayers.units import lid_kind
 
 _VCRC = Crc(
@@ -43,7 +43,8 @@ class LRH(Header):
         "lrh",
         spec="IBA 7.7",
         after=[*link_type(247), *erf_type(21), After("mirror")],
-        length=F("packet_length") * 4 + 2,
+        # Like ibdump, go by the captured length of a raw packet: what it mirrors need not fill whole words.
+        length=Choose(F("next_header") == 0, SPAN, F("packet_length") * 4 + 2),
         stripped=(2, 6),  # the VCRC, or both CRCs
         derived=_VCRC.verdicts("vcrc."),
         protocol="IB",

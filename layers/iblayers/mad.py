@@ -34,8 +34,9 @@ def attribute_is(mgmt_class: int, attribute_id: int, name: str) -> Expr:
     return (F("mad.mgmt_class") == mgmt_class) & (F("mad.attribute_id") == attribute_id)
 
 
-def _attribute_name(key: int) -> str:
-    return _ATTRIBUTES.get(key, f"{key & 0xFFFF:#06x}")
+class _AttributeName(Word):
+    def show(self, value: int) -> str:
+        return self.names.get(value) or f"{value & 0xFFFF:#06x}"
 
 
 def _status(status: int) -> str:
@@ -73,7 +74,7 @@ def _layer(is_kind: Expr, defaults: Mapping[str, int]) -> Layer:
         spec="IBA 13.4.2",
         after=[After("deth", is_management & is_kind, defaults=defaults)],
         length=MAD_BYTES,
-        derived=[Word("attribute", 24, "The attribute's name", value=attribute, words=_attribute_name)],
+        derived=[_AttributeName("attribute", 24, "The attribute's name", value=attribute, words=_ATTRIBUTES)],
         headline=True,
         tone="management",
         summary=[

@@ -21,7 +21,7 @@ def describe_service(service_id: int) -> str | None:
         user = TCP_SERVICES.get(port) if space == TCP_SPACE else None
         return f"{user} on {name} port {port}" if user else f"{name} port {port}"
     if service_id >> 24 in _IPOIB_CM_PREFIXES:
-        return f"IPoIB-CM to UD QP {service_id & 0xFFFFFF:#08x}"
+        return f"IPoIB-CM of UD QP {service_id & 0xFFFFFF:#08x}"
     return None
 
 

@@ -82,11 +82,10 @@ class BTH(Header):
         derived=_ICRC.verdicts("icrc."),
         headline=True,
         summary=[
-            Say("{opcode:words}", _IS_KNOWN & ~_IS_CNP),
-            Say("CNP: congestion, slow down", _IS_CNP, "warning"),
+            Say("{opcode:words}", _IS_KNOWN),
             Say("Unknown opcode {opcode}", ~_IS_KNOWN, "warning"),
             "QP {dest_qp}",
-            Say("PSN {psn}", ~_IS_CNP),
+            "PSN {psn}",
         ],
         marks=[
             Say("FECN", F("fecn") == 1, "warning"),
@@ -226,8 +225,8 @@ class AETH(Header):
 class AtomicAckETH(Header):
     """Atomic Acknowledge Extended Transport Header."""
 
-    fields_desc = [Hex("original", 64, "What the remote word held before the operation", ws="origremdt")]
-    layer = _extension("atomic_ack_eth", "IBA 9.3.5", ["original value {original}"])
+    fields_desc = [Hex("original_value", 64, "What the remote word held before the operation", ws="origremdt")]
+    layer = _extension("atomic_ack_eth", "IBA 9.3.5", ["original value {original_value}"])
 
 
 class ImmDt(Header):
@@ -248,4 +247,11 @@ class CNP(Header):
     """RoCE v2 Congestion Notification Packet."""
 
     fields_desc = [Reserved(64), Reserved(64)]
-    layer = Layer("cnp", spec="Scapy contrib/roce.py", after=[After("bth", OPCODE == 0x81, defaults={"becn": 1})])
+    layer = Layer(
+        "cnp",
+        spec="Scapy contrib/roce.py",
+        after=[After("bth", OPCODE == 0x81, defaults={"becn": 1})],
+        headline=True,
+        tone="warning",
+        summary=["CNP: congestion, slow down", "QP {bth.dest_qp}"],
+    )

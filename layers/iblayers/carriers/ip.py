@@ -79,6 +79,7 @@ class Ipv4(Header):
             *erf_type(22),
             *ip_protocol(4),
             loopback_family(2),
+            After("null", F("family") & 0xFFFF == 0x0800),  # some systems write an EtherType instead
         ],
         length=Choose(F("len") == 0, SPAN, F("len")),
         cuts=F("more_fragments") == 1,
@@ -230,7 +231,7 @@ def _icmp_fields(types: dict[int, str]) -> list[WireField]:
 
 
 def _icmp(key: str, title: str, spec: str, number: int) -> Layer:
-    summary = ["{type:words}", Say("code {code}", F("code") != 0)]
+    summary = [Say("{type:words}"), Say("code {code}", F("code") != 0)]
     return Layer(key, spec=spec, after=ip_protocol(number), protocol=title, headline=True, summary=summary)
 
 

@@ -24,6 +24,7 @@ class Scope(Protocol):
     def peek(self, bit_offset: int, bits: int) -> Any: ...
     def inside(self, key: str) -> Any: ...
     def crc(self, name: str) -> Any: ...
+    def is_never(self, value: Any) -> bool: ...
     def one_of(self, value: Any, choices: tuple[int, ...]) -> Any: ...
     def choose(self, condition: Any, if_true: Any, if_false: Any) -> Any: ...
 
@@ -136,7 +137,10 @@ class Operation(Expr):
     operands: tuple[Operand, Operand]
 
     def evaluate(self, scope: Scope) -> Any:
-        return self.function(evaluate(self.operands[0], scope), evaluate(self.operands[1], scope))
+        left = evaluate(self.operands[0], scope)
+        if self.function is operator.and_ and scope.is_never(left):
+            return left
+        return self.function(left, evaluate(self.operands[1], scope))
 
     def parts(self) -> tuple[Operand, ...]:
         return self.operands

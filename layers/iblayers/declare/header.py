@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from scapy.base_classes import Packet_metaclass
@@ -131,6 +131,9 @@ class PacketScope:
                     return int.from_bytes(value.to_bytes(member.bits // 8, "little"))
         return ABSENT
 
+    def is_never(self, value: int) -> bool:
+        return not value
+
     def one_of(self, value: int, choices: tuple[int, ...]) -> bool:
         return value in choices
 
@@ -186,6 +189,7 @@ class Header(Packet, metaclass=_Declares):
     __slots__ = ("_missing",)
     _missing: int
     """Payload bytes that the wire had and the capture lacks."""
+    fields_desc: ClassVar[Sequence[WireField]]  # type: ignore[assignment]
     layer: ClassVar[Layer]
     match_subclass = True
 

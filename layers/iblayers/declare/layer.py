@@ -47,7 +47,7 @@ class Position(NamedTuple):
     variable: tuple[WireField, ...]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Layer:
     key: str
     """The prefix of its field names."""
@@ -81,6 +81,9 @@ class Layer:
     """Head fields count from the start of the header, and trailers from the end of the payload."""
     header_end: Position = field(init=False)
     trailers_end: Position = field(init=False)
+
+    def __repr__(self) -> str:
+        return f"<layer {self.key}>"
 
     def declare(self, title: str, wire: Iterable[WireField]) -> None:
         """Take the fields, lay them out, and join the registry."""

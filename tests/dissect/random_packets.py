@@ -1,0 +1,86 @@
+"""Random packets that reach every layer, found by walking the dispatch rules."""
+
+import functools
+import random
+from collections import deque
+
+from scapy.packet import Raw
+
+from iblayers.declare.expr import constraints
+from iblayers.declare.layer import LAYERS, RULES
+
+DECLARED = [layer for layer in LAYERS if layer.packet_class and layer.after]
+
+# What a rule asks for that its pinned fields do not say, and lengths that must agree with their bytes.
+STEADY = {
+    "ip": {"header_words": None, "len": None, "more_fragments": 0, "fragment_offset": 0, "version": 4},
+    "ipv6.options": {"content": bytes(6)},
+    "ipv6.fragment": {"more_fragments": 0},
+    "gre": {"has_checksum": 0, "has_key": 1, "key_word": b"abcd", "has_sequence": 1, "sequence_word": b"efgh"},
+    "erspan": {"has_subheader": 0, "frame_type": 0},
+    "arp": {"hardware_length": 6, "protocol_length": 4, "sender_link": b"sender", "target_link": b"target"},
+    "erf": {"more": 0, "type": 21},
+    "erf.extension": {"more": 0},
+    "deth": {"src_qp": 1},
+    "ip_cm": {"ip_version": 6},
+}
+
+
+@functools.cache
+def routes():
+    """By layer: a link type, and the shortest chain of layers from there."""
+    found, queue = {}, deque()
+    for rule, layer in RULES["frame"]:
+        queue.append((dict(constraints(rule.when))["link_type"][0], ((rule, layer),)))
+    while queue:
+        link_type, chain = queue.popleft()
+        if chain[-1][1] not in found:
+            found[chain[-1][1]] = link_type, chain
+            queue.extend((link_type, (*chain, step)) for step in RULES[chain[-1][1].key])
+    return found
+
+
+def random_packet(layer, rng):
+    """Returns the link type, the first layer, and the bytes."""
+    link_type, chain = routes()[layer]
+    values = [_random_fields(each, rng) for _, each in chain]
+    for index, (rule, _) in enumerate(chain[1:]):
+        pinned = {name: rng.choice(choices) for name, choices in constraints(rule.when)} | dict(rule.defaults)
+        for name, value in pinned.items():
+            key, _, member = name.rpartition(".")
+            owners = [at for at in range(index + 1) if chain[at][1].key == (key or chain[index][1].key)]
+            if owners and member in chain[owners[-1]][1].positions:
+                values[owners[-1]][member] = value
+    packet = None
+    for (_, each), own in zip(chain, values, strict=True):
+        packet = each.packet_class(**own) if packet is None else packet / each.packet_class(**own)
+    if layer.key == "ipoib":
+        packet[layer.packet_class].type, packet[layer.packet_class].reserved1 = 0x0800, 0
+    return link_type, chain[0][1], bytes(packet / Raw(_payload(chain, rng)))
+
+
+def _random_fields(layer, rng):
+    values = {}
+    for member in layer.placed("head"):
+        if (
+            member.bits
+            and (member.computed is None or layer.length is None)
+            and member.name not in ("pad_count", "header_words", "extra_length", "wire_length", "record_length")
+        ):
+            number = rng.choice([rng.getrandbits(member.bits), rng.choice([*member.names, 0, 1]) % (1 << member.bits)])
+            values[member.name] = number.to_bytes(member.bits // 8) if member.kind in ("bytes", "text") else number
+    if layer.key == "mad":
+        del values["mgmt_class"]
+    return values | {name: value for name, value in STEADY.get(layer.key, {}).items() if name in layer.fields}
+
+
+def _payload(chain, rng):
+    layer = chain[-1][1]
+    if isinstance(layer.length, int) and layer.length * 8 == layer.header_end.bit:
+        return b""
+    return b"\x45" + rng.randbytes(rng.randrange(8))
+
+
+def random_packets(layer, count):
+    rng = random.Random(layer.title)
+    return [random_packet(layer, rng) for _ in range(count)]

@@ -1,0 +1,137 @@
+import struct
+
+import pytest
+
+from ibdissect.render.jsonl import whole_frames
+from ibdissect.render.text import TextRenderer
+from tests import wire
+from tests.dissect.carried import CARRIED, ERSPAN_II, FRAME, IP4, NATIVE, OTHERS, VXLAN, WITH_FCS, outer
+from tests.support import column, fields, frames_of, info, rendered, rows, shared, shared_names
+
+BAD_ICRCS = {"linux/rxe-crafted-matrix.pcap": ["13", "17"], "linux/rxe-crafted-udp-socket.pcap": ["3"]}
+MALFORMED = {"linux/rxe-crafted-matrix.pcap": ["41"]}  # a MAD that is short on purpose
+
+
+@pytest.mark.parametrize(("link_type", "frame", "front"), CARRIED.values(), ids=CARRIED)
+def test_roce_is_found_in_every_carrier(link_type, frame, front):
+    names = ("frame.protocols", "bth.psn", "data.data", "icrc.status", "frame.malformed", "frame.truncated")
+    protocols = front + ":udp" * ("lrh" not in front) + ":bth:reth:data"
+    assert fields(frame, *names, link_type=link_type) == [protocols, "77", "616263", "good", "", "0"]
+
+
+def test_an_fcs_is_named_only_where_the_file_announces_it():
+    fcs = WITH_FCS[-4:].hex()
+    assert fields(WITH_FCS, "eth.fcs", "ip.padding", link_type=0x2400_0001) == [f"0x{fcs}", ""]
+    assert fields(WITH_FCS, "eth.fcs", "ip.padding") == ["", fcs]
+
+
+def test_a_tunnel_repeats_fields_and_the_line_shows_the_innermost():
+    values = fields(VXLAN, "ip.src", "ip.src#1", "ip.src#-1", "ip.src#3", "frame.source", "frame.protocol")
+    assert values == ["10.9.0.1,192.0.2.1", "10.9.0.1", "192.0.2.1", "", "192.0.2.1", "RoCEv2"]
+    assert info(VXLAN).endswith("3 bytes [VXLAN 42]")
+
+
+@pytest.mark.parametrize(("missing", "icrc"), [(2, "good"), (6, "not-captured")])
+def test_link_type_247_may_lack_its_crcs(missing, icrc):
+    values = fields(NATIVE[:-missing], "icrc.status", "vcrc.status", "data.data", "frame.malformed", link_type=247)
+    assert values == [icrc, "not-captured", "616263", ""]
+
+
+@pytest.mark.parametrize(
+    ("link_type", "frame", "expected"),
+    [
+        (1, wire.ethernet(wire.ipv4(wire.udp(b"abc", 53, 99))), "192.0.2.1|192.0.2.2|UDP|53 → 99, 3 bytes"),
+        (1, wire.ethernet(wire.ipv4(wire.tcp(flags=2), 6)), "192.0.2.1|192.0.2.2|TCP|40000 → 7471 [SYN], seq 1"),
+        (1, wire.ethernet(wire.ipv4(b"abcd", 132)), "192.0.2.1|192.0.2.2|IPv4|Protocol SCTP, 4 bytes"),
+        (1, wire.ethernet(b"abcd", 0x88CC), "02:00:00:00:00:01|02:00:00:00:00:02|Ethernet|EtherType LLDP, 4 bytes"),
+        (101, wire.ipv4(IP4[20:], fragment=5), "192.0.2.1|192.0.2.2|IPv4|Protocol UDP, 44 bytes [fragment]"),
+        (253, b"abcd", "||unknown|Link type 253, 4 bytes"),
+        (*OTHERS["flow control"], "||IB|Flow control (init), VL 4, sent 291, credit limit 1383"),
+    ],
+)
+def test_other_traffic_gets_an_honest_line(link_type, frame, expected):
+    names = ("frame.source", "frame.destination", "frame.protocol", "frame.info")
+    assert "|".join(fields(frame, *names, link_type=link_type)) == expected
+
+
+def test_a_snapped_packet_is_truncated_and_keeps_its_layers():
+    (row,) = rows(
+        wire.pcap([FRAME], snap=66), "frame.info", "reth.r_key", "reth.length", "icrc.status", "frame.malformed"
+    )
+    assert row == [
+        "RC Write Only, QP 0x000011, PSN 77, R_Key 0x00001234 [truncated]",
+        "0x00001234",
+        "",
+        "not-captured",
+        "",
+    ]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        outer(ERSPAN_II[:10] + b"\x7c\7" + ERSPAN_II[12:] + FRAME[:60], 47),
+        wire.ethernet(wire.ipv4(IP4[20:44], fragment=0x2000)),
+    ],
+    ids=["mirror port", "first fragment"],
+)
+def test_a_packet_that_its_carrier_cut_is_truncated(frame):
+    assert fields(frame, "bth.psn", "frame.truncated", "frame.malformed") == ["77", "1", ""]
+
+
+@pytest.mark.parametrize(
+    ("frame", "fault"),
+    [
+        (FRAME[:10], "ETH needs 14 bytes, and 10 are left"),
+        (FRAME[:60], "IP should be 64 bytes long, and 46 are left"),
+        (FRAME[:14] + b"\x43" + FRAME[15:], "IP gives an impossible header length"),
+        (FRAME[:38] + b"\0\4" + FRAME[40:], "UDP gives its length as 4 bytes, and needs 8"),
+        (wire.ethernet(wire.ipv4(wire.udp(wire.bth(4)))), "BTH needs 16 bytes, and 12 are left"),
+        (wire.roce_frame(wire.bth(0x0A, b"abcd")), "RETH needs 16 bytes, and 4 are left"),
+        (wire.roce_frame(wire.bth(0x11)), "AETH needs 4 bytes, and 0 are left"),
+        (wire.ethernet(IP4, vlans=[1] * 5000), "more than 48 layers"),
+    ],
+)
+def test_lengths_that_contradict_each_other_are_malformed(frame, fault):
+    assert fields(frame, "frame.malformed", "frame.truncated") == [fault, "0"]
+    assert info(frame).endswith(f"[malformed: {fault}]")
+
+
+def test_segmentation_offload_leaves_the_ip_length_zero():
+    frame = wire.ethernet(wire.ipv4(wire.tcp(bytes(3000)), 6))
+    assert fields(frame[:16] + b"\0\0" + frame[18:], "tcp.len", "frame.malformed") == ["3000", ""]
+
+
+@pytest.mark.parametrize("spoiled", [(), (0,), (299, 300), (599,)])
+def test_a_bad_icrc_is_found_among_many(spoiled):
+    sources = ["192.0.2.1", "2001:db8::1"]
+    frames = [
+        wire.roce_frame(wire.bth(4, bytes(n % 9), psn=n), src=sources[n % 2], dst=sources[n % 2]) for n in range(600)
+    ]
+    right = [f"0x{frames[n][-4:].hex()}" for n in spoiled]
+    for n in spoiled:
+        frames[n] = frames[n][:-4] + struct.pack(">I", int.from_bytes(frames[n][-4:]) ^ 1)
+    found = rows(frames, "bth.psn", "icrc.expected", where="icrc.status != good")
+    assert found == [[str(n), value] for n, value in zip(spoiled, right, strict=True)]
+
+
+def test_checking_crcs_leaves_the_bytes_alone():
+    dump = rendered([FRAME] * 300, TextRenderer({}, hex_dump=True))
+    assert dump.count(FRAME[16:32].hex(" ")) == 300
+
+
+@pytest.mark.parametrize("name", shared_names("linux", "public", "opensm", "formats"))
+def test_real_captures_have_only_their_known_faults(name):
+    path = shared(name)
+    assert column(path, "frame.number", where="icrc.status != good || vcrc.status != good") == BAD_ICRCS.get(name, [])
+    assert column(path, "frame.number", where="frame.malformed") == MALFORMED.get(name, [])
+    assert rendered(path, TextRenderer({})).count("\n") == len(frames_of(path))
+
+
+@pytest.mark.parametrize(
+    "name", ["public/ib_wiki_infiniband_erf.pcap", "linux/rxe-rping-ipv6.pcap", "formats/ngtest_le_test202.pcapng"]
+)
+@pytest.mark.parametrize("render", [TextRenderer({}, tree=True, hex_dump=True), whole_frames], ids=["text", "json"])
+def test_results_do_not_depend_on_the_batch_size(name, render):
+    whole = rendered(shared(name), render)
+    assert rendered(shared(name), render, max_packets=1) == whole == rendered(shared(name), render, max_bytes=100)
