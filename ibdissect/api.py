@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
+from ibdissect.capture.reader import BATCH_PACKETS
 from ibdissect.capture.reader import read_batches as capture_batches
 from ibdissect.capture.source import Source, open_source
 from ibdissect.dissect.catalog import catalog
@@ -27,7 +28,7 @@ class Query:
         self.pipeline = Pipeline(where)
 
     def run(self, source: Source) -> Iterator[pl.DataFrame]:
-        batches = capture_batches(source, min(1 << 16, _CELLS_A_BATCH // len(self.selectors)))
+        batches = capture_batches(source, min(BATCH_PACKETS, _CELLS_A_BATCH // len(self.selectors)))
         return (typed_columns(each, self.selectors) for each in self.pipeline.run(batches) if len(each))
 
     def read(self, path: str | os.PathLike[str]) -> Iterator[pl.DataFrame]:

@@ -10,20 +10,20 @@ from iblayers.declare.layer import Layer
 
 
 class Pipeline:
-    def __init__(self, where: str | None = None, count: int | None = None, first: Layer | None = None) -> None:
+    def __init__(self, where: str | None = None, count: int | None = None) -> None:
         """`count` ends the run after that many frames have passed the filter."""
-        self.count, self.first, self.matches = count, first, None
+        self.count, self.matches = count, None
         if where and where.strip():
             from ibdissect.filter import compile_filter  # the parser takes a while to load
 
             self.matches = compile_filter(where)
 
-    def run(self, batches: Iterable[Batch]) -> Iterator[Dissection]:
+    def run(self, batches: Iterable[Batch], first: Layer | None = None) -> Iterator[Dissection]:
         left = self.count
         for batch in batches:
             if left is not None and self.matches is None:
                 batch = batch.head(left)
-            dissection = Dissection.of(batch, self.first)
+            dissection = Dissection.of(batch, first)
             if self.matches and len(batch):
                 rows = np.flatnonzero(self.matches(dissection))
                 dissection = dissection.choose(rows[:left])

@@ -12,8 +12,8 @@ from ibdissect.capture.pcapng import Pcapng
 from ibdissect.capture.source import Source
 from ibdissect.errors import DamagedCapture, InputError
 
-BATCH_BYTES = 16 << 20
-BATCH_PACKETS = 1 << 16
+BATCH_BYTES = 12 << 20
+BATCH_PACKETS = 24_576
 _FIRST_READ = 1 << 18  # so that a small file, or the first screen, does not pay for a large buffer
 _ENOUGH_TO_RECOGNISE = 16
 

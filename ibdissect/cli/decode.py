@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ibdissect.dissect.dissection import Dissection
 
 # Output that is many times the size of its packets is made in small batches, to keep memory flat.
-_SMALL_BATCHES = {"max_packets": 1 << 13, "max_bytes": 4 << 20}
+_SMALL_BATCHES = {"max_packets": 1 << 12, "max_bytes": 2 << 20}
 
 
 class _Output(NamedTuple):
@@ -81,25 +81,25 @@ def decode(
     if (form, bool(fields)) in (("text", True), ("fields", False)):
         raise click.UsageError("-e goes with -T fields, csv or json" if fields else "-T fields needs an -e FIELD")
 
-    with taking_turns(None if out or count else file) as turns:
-        from ibdissect.capture.reader import read_batches
-        from ibdissect.pipeline import Pipeline
+    from ibdissect.capture.reader import read_batches
+    from ibdissect.pipeline import Pipeline
 
-        output = _output(form, fields, tree, dump, colour) if shows else None
-        if file is None:
-            from ibdissect.pasted import pasted_batch
+    output = _output(form, fields, tree, dump, colour) if shows else None
+    pipeline = Pipeline(where, count)
+    if file is None:
+        from ibdissect.pasted import pasted_batch
 
-            batch, layer = pasted_batch(_text_of(pasted or ""), first)
-            if out and layer:
-                raise click.UsageError(f"no capture format holds packets that start with {layer.key}")
-            _deliver(Pipeline(where, count, layer).run([batch]), output, turns, out, [])
-            return 0
-        pipeline = Pipeline(where, count)
-        with session.opened(file) as source:
-            batches = read_batches(source, **(_SMALL_BATCHES if output and output.is_bulky else {}))
-            with session.progress(source, is_hidden=turns.is_helper or (shows and sys.stdout.isatty())) as tracked:
-                _deliver(pipeline.run(tracked(batches)), output, turns, out, [file])
-        return session.INTERRUPTED if source.stop.is_set() else 0
+        batch, layer = pasted_batch(_text_of(pasted or ""), first)
+        if out and layer:
+            raise click.UsageError(f"no capture format holds packets that start with {layer.key}")
+        _deliver(pipeline.run([batch], layer), output, Turns(), out, [])
+        return 0
+    # A helper pays only where rendering is most of the work.
+    with taking_turns(None if out or count or where or fields else file) as turns, session.opened(file) as source:
+        batches = read_batches(source, **(_SMALL_BATCHES if output and output.is_bulky else {}))
+        with session.progress(source, is_hidden=turns.is_helper or (shows and sys.stdout.isatty())) as tracked:
+            _deliver(pipeline.run(tracked(batches)), output, turns, out, [file])
+    return session.INTERRUPTED if source.stop.is_set() else 0
 
 
 def _text_of(pasted: str) -> str:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import stat
 import struct
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from typing import IO, TYPE_CHECKING
 
 from ibdissect.errors import InputError
 
@@ -21,16 +22,17 @@ if TYPE_CHECKING:
 
 Render = Callable[["Dissection"], bytes]
 WORTHWHILE_BYTES = 48 << 20
+_PATIENCE_SECONDS = 10
 _MESSAGE = struct.Struct("qqq")
 
 
 class Turns:
     """Wraps a renderer. Without a pipe there is no helper, and every batch is rendered here."""
 
-    def __init__(self, pipe: BinaryIO | None = None, is_helper: bool = False) -> None:
+    def __init__(self, pipe: IO[bytes] | None = None, is_helper: bool = False) -> None:
         self.pipe, self.is_helper, self.count = pipe, is_helper, 0
 
-    def text(self, render: Render, dissection: Dissection) -> bytes:
+    def text(self, render: Render, dissection: Dissection) -> bytes | bytearray:
         """What this process should print."""
         self.count += 1
         is_helpers_turn, label = self.count % 2 == 0, (dissection.batch.first_number, len(dissection.batch))
@@ -41,12 +43,20 @@ class Turns:
                 self.pipe.flush()
             return b""
         if self.pipe and is_helpers_turn:
-            if len(header := self.pipe.read(_MESSAGE.size)) == _MESSAGE.size:
+            if header := _received(self.pipe, _MESSAGE.size):
                 *their_label, size = _MESSAGE.unpack(header)
-                if tuple(their_label) == label and len(text := self.pipe.read(size)) == size:
-                    return text
-            self.pipe = None  # the helper has died, or saw a file that was still growing
+                if tuple(their_label) == label and (their_text := _received(self.pipe, size)):
+                    return their_text
+            self.pipe = None  # the helper has died or hangs, or saw a file that was still growing
         return render(dissection)
+
+
+def _received(pipe: IO[bytes], size: int) -> bytearray | None:
+    data = bytearray(size)
+    rest = memoryview(data)
+    while rest and select.select([pipe], [], [], _PATIENCE_SECONDS)[0] and (count := os.readv(pipe.fileno(), [rest])):
+        rest = rest[count:]
+    return None if rest else data
 
 
 def _is_worthwhile(name: str) -> bool:
@@ -57,7 +67,7 @@ def _is_worthwhile(name: str) -> bool:
 
 @contextlib.contextmanager
 def taking_turns(name: str | None) -> Iterator[Turns]:
-    """Runs the block in two processes if `name` is a large file. Enter it before Polars starts its threads."""
+    """Runs the block in two processes if `name` is a large file. Enter it before Polars runs any query."""
     if name in (None, "-") or not _is_worthwhile(str(name)):
         yield Turns()
         return

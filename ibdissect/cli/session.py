@@ -48,7 +48,7 @@ def palette_for(colour: str) -> Palette:
     return terminal_palette()
 
 
-def emit(data: bytes) -> None:
+def emit(data: bytes | bytearray) -> None:
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
 

@@ -1,5 +1,6 @@
 """Times ibdissect beside tshark: `python -m tests.bench.run [WORD]`. docs/speed.md gives the method."""
 
+import compileall
 import os
 import shutil
 import statistics
@@ -10,6 +11,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import ibdissect
+import iblayers
 from tests.bench import traffic
 
 ROUNDS = 3
@@ -74,6 +77,8 @@ def peak_megabytes(command):
 def main(word=""):
     if not shutil.which("tshark"):
         sys.exit("the benchmark needs tshark")
+    for package in (ibdissect, iblayers):  # as an install does
+        compileall.compile_dir(Path(package.__file__).parent, quiet=1)
     print("| Work | Capture | tshark | ibdissect | Times faster | Target | Memory |\n" + "| --- " * 7 + "|")
     with tempfile.TemporaryDirectory() as folder:
         for case in (each for each in CASES if word.lower() in f"{each.name} {each.capture}".lower()):
