@@ -6,6 +6,7 @@ import numpy as np
 
 from ibdissect.capture.batch import Batch
 from ibdissect.dissect.dissection import Dissection
+from ibdissect.track import new_passes
 from iblayers.declare.layer import Layer
 
 
@@ -19,11 +20,11 @@ class Pipeline:
             self.matches = compile_filter(where)
 
     def run(self, batches: Iterable[Batch], first: Layer | None = None) -> Iterator[Dissection]:
-        left = self.count
+        left, passes = self.count, new_passes()
         for batch in batches:
             if left is not None and self.matches is None:
                 batch = batch.head(left)
-            dissection = Dissection.of(batch, first)
+            dissection = Dissection.of(batch, first, passes)
             if self.matches and len(batch):
                 rows = np.flatnonzero(self.matches(dissection))
                 dissection = dissection.choose(rows[:left])

@@ -1,17 +1,28 @@
 """Every field that has a Wireshark name, on every shared capture. docs/wireshark.md explains the differences."""
 
 import ipaddress
+import random
 import subprocess
 
 import pytest
 
 from ibdissect.dissect.catalog import catalog
+from iblayers.declare.layer import LAYERS
+from iblayers.management.attribute import ATTRIBUTES
 from tests import wire
 from tests.dissect.carried import CARRIED, OTHERS
 from tests.support import ROOT, rows, shared, shared_names, tshark, tshark_fields
+from tests.track.mads import native
 
 FRAME_NAMES = ["frame.len", "frame.cap_len", "frame.time_epoch", "frame.time_relative", "frame.time_delta"]
 NAMES = [*FRAME_NAMES, *(name for name in catalog().wireshark if not name.startswith(("_ws", "data.")))]
+IN_ATTRIBUTES = {
+    name
+    for layer in LAYERS
+    if layer.key in ATTRIBUTES
+    for member in layer.fields.values()
+    for name in layer.wireshark_names(member)
+}
 # Upper layers whose heuristics take RDMA payloads by mistake, and then hide the CRCs.
 PLAIN = ["--disable-protocol", "rpcordma"]
 CM = "infiniband.cm.req."
@@ -55,6 +66,18 @@ def no_ip_cm(ours, theirs, frame):
     return not theirs or not frame[f"{CM}ip_cm.ipv"]
 
 
+def same_ipv4(ours, theirs, frame):
+    return not theirs or ours == f"::ffff:{theirs}"
+
+
+def is_inactive(ours, theirs, frame):
+    return not ours and not number(frame["infiniband.rmpp.rmppflags"]) & 1
+
+
+def is_trap_259(ours, theirs, frame):
+    return not theirs and number(frame["infiniband.notice.trapnumberdeviceid"]) == 259
+
+
 def has_no_usable_time(ours, theirs, frame):
     return frame["lacks a time"]
 
@@ -64,6 +87,8 @@ DIFFERENCES = {
     f"{CM}prim_pktrate": lambda ours, theirs, frame: number(theirs) == number(frame[f"{CM}prim_flowlabel"]) >> 12 & 63,
     f"{CM}prim_localgid": only_ours,
     f"{CM}prim_remotegid": only_ours,
+    f"{CM}prim_localgid_ipv4": same_ipv4,
+    f"{CM}prim_remotegid_ipv4": same_ipv4,
     f"{CM}private": only_ours,
     f"{CM}serviceid.dport": only_ours,
     **{
@@ -74,6 +99,10 @@ DIFFERENCES = {
     "infiniband.smpdirected.smpstatus": without_direction,
     "infiniband.mad.status": without_direction,
     "infiniband.mad.classspecific": lambda ours, theirs, frame: is_directed(frame) and not ours,
+    **{f"infiniband.rmpp.{name}": is_inactive for name in ("rmppversion", "rmpptype", "rresptime", "rmppstatus")},
+    "infiniband.rmpp.rmppflags": only_ours,
+    "infiniband.linkrecord.servicename": lambda ours, theirs, frame: theirs == ours.encode().ljust(64, b"\0").hex(),
+    **{name: is_trap_259 for name in IN_ATTRIBUTES if name.startswith("infiniband.trap.")},
     "infiniband.immdt": shown_twice,
     "infiniband.ieth": shown_twice,
     "infiniband.invariant.crc": only_ours,
@@ -86,21 +115,41 @@ DIFFERENCES = {
 }
 
 
+def first_records(frames):
+    """Moves each reassembled table's first record to its first segment, which is where tshark shows it."""
+    tables = {frame["rmpp.message.first_frame"]: dict(frame) for frame in frames}
+    for index, frame in enumerate(frames, 1):
+        if frame["rmpp.type"]:
+            frame |= {name: tables.get(str(index), {}).get(name, "").split(",")[0] for name in IN_ATTRIBUTES}
+
+
+def is_unshown(name, frame):
+    """Bytes that mean nothing: in a Get, outside a query's mask, in an ACK, in a later segment, beside an error."""
+    whole = (
+        ("0x81", "0x92", "0x05", "0x06") if frame["infiniband.mad.mgmtclass"] == "0x03" else ("0x81", "0x02", "0x05")
+    )
+    is_whole = frame["infiniband.mad.method"] in whole and not frame["rmpp.type"]
+    return name in IN_ATTRIBUTES and not (is_whole and not number(frame["infiniband.mad.status"]))
+
+
 def differences(path):
-    ours = [dict(zip(NAMES, row, strict=True)) for row in rows(path, *NAMES)]
+    wanted = [*NAMES, "rmpp.type", "rmpp.message.first_frame"]
+    ours = [dict(zip(wanted, row, strict=True)) for row in rows(path, *wanted)]
+    first_records(ours)
     # tshark counts pcapng's custom blocks as frames. They have no link type.
     theirs = [row[1:] for row in tshark_fields(path, "frame.encap_type", *NAMES, options=PLAIN) if row[0]]
     lacks_a_time = any(not frame["frame.time_epoch"] for frame in ours)
     assert len(ours) == len(theirs)
     for index, (frame, row) in enumerate(zip(ours, theirs, strict=True), 1):
+        frame["lacks a time"] = lacks_a_time
         for name, their_value in zip(NAMES, row, strict=True):
             value = frame[name]
-            is_same = [number(each) for each in value.split(",")] == [number(each) for each in their_value.split(",")]
+            if value == their_value or (not value and is_unshown(name, frame)):
+                continue
             if (path.name, index) == ("rxe-crafted-matrix.pcap", 41) and not their_value:
                 continue  # tshark gives up on a short MAD
-            if not is_same and not DIFFERENCES.get(name, lambda *_: False)(
-                value, their_value, frame | {"lacks a time": lacks_a_time}
-            ):
+            is_same = [number(each) for each in value.split(",")] == [number(each) for each in their_value.split(",")]
+            if not is_same and not DIFFERENCES.get(name, lambda *_: False)(value, their_value, frame):
                 yield index, name, value, their_value
 
 
@@ -120,12 +169,38 @@ def test_carriers(name, tmp_path):
     assert list(differences(path)) == []
 
 
+def random_attributes():
+    """Answers of each attribute that tshark knows, and each trap, with printable bytes where text may stand."""
+    rng = random.Random(1)
+    for _ in range(4):
+        for attribute in (0x11, 0x12, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1A, 0x1B, 0x20, 0x30, 0x31):
+            yield wire.mad(1, 0x81, attribute, rng.randbytes(232), version=1)
+        for number in (64, 65, 66, 67, 128, 129, 130, 131, 144, 145, 256, 257, 258, 259):
+            notice = b"\x83\0\0\2" + number.to_bytes(2) + rng.randbytes(58)
+            yield wire.mad(1, 5, 2, bytes(40) + notice, version=1)
+        for attribute in (1, 3, 0x12, 0x13, 0x14, 0x15, 0x16, 0x17, 0x18, 0x20, 0x30, 0x33, 0x35, 0x36, 0x38, 0xF3):
+            yield wire.mad(3, 0x81, attribute, bytes(12) + rng.randbytes(220))
+        for attribute in (1, 0x12, 0x1D):
+            yield wire.mad(4, 0x81, attribute, rng.randbytes(232), version=1)
+
+
+def test_random_attributes(tmp_path):
+    frames = [wire.erf(native(each, 1, 2)) for each in random_attributes()]
+    (path := tmp_path / "random.pcap").write_bytes(wire.pcap(frames, 197))
+    assert list(differences(path)) == []
+
+
 def test_tshark_knows_every_name():
     tshark(ROOT / "pcaps" / "rxe-rej-no-listener.pcap")
     listing = subprocess.run(["tshark", "-G", "fields"], capture_output=True, text=True, check=True).stdout
     assert set(NAMES) - {line.split("\t")[2] for line in listing.splitlines()} == set()
 
 
+def spellings(name):
+    *_, group, last = name.split(".")
+    return last, f"{group}.*"
+
+
 def test_every_difference_is_documented():
     page = (ROOT / "docs" / "wireshark.md").read_text()
-    assert [name for name in DIFFERENCES if f"{name.rpartition('.')[2]}`" not in page and "ip_cm" not in name] == []
+    assert [name for name in DIFFERENCES if not any(f"{each}`" in page for each in spellings(name))] == []

@@ -62,7 +62,7 @@ class Pcapng:
         damage = None
         while position + 12 <= end:
             kind, size = block_at(buffer, position)
-            if kind != ENHANCED_PACKET or size < 32 or position + size > end:
+            if kind != ENHANCED_PACKET or size < 32 or size % 4 or position + size > end:
                 if kind in (SECTION, INTERFACE) and offsets:
                     break
                 try:

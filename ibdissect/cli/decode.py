@@ -45,6 +45,7 @@ class _Output(NamedTuple):
 @click.option(
     "--as", "first", metavar="LAYER", help="The layer that --hex starts with, such as eth, ip, lrh, bth or mad."
 )
+@session.rmpp_option
 @session.colour_option
 def decode(
     file: str | None,
@@ -57,6 +58,7 @@ def decode(
     out: str | None,
     pasted: str | None,
     first: str | None,
+    rmpp_classes: tuple[str, ...],
     colour: str,
 ) -> int:
     """Show the packets of a capture, one line each.
@@ -84,6 +86,7 @@ def decode(
     from ibdissect.capture.reader import read_batches
     from ibdissect.pipeline import Pipeline
 
+    session.use_rmpp_in(rmpp_classes)
     output = _output(form, fields, tree, dump, colour) if shows else None
     pipeline = Pipeline(where, count)
     if file is None:

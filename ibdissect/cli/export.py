@@ -10,11 +10,17 @@ from ibdissect.cli import session
 @click.option("-o", "--output", "out", metavar="OUT.parquet", required=True, help="The file to write.")
 @session.where_option
 @session.fields_option
-def export(files: tuple[str, ...], out: str, where: str | None, fields: tuple[str, ...]) -> int:
+@session.rmpp_option
+def export(
+    files: tuple[str, ...], out: str, where: str | None, fields: tuple[str, ...], rmpp_classes: tuple[str, ...]
+) -> int:
     """Write captures to one Parquet file, a row for each frame.
 
     The column `file` says where a row came from. Without -e, the columns are the summary and the transport headers.
     """
+    if out.lower().endswith((".csv", ".tsv", ".json", ".jsonl", ".txt", ".pcap", ".pcapng")):
+        raise click.UsageError(f"{out}: export writes Parquet; for other formats, see -T and -w of decode")
+
     from collections.abc import Iterator
 
     import polars as pl
@@ -24,6 +30,7 @@ def export(files: tuple[str, ...], out: str, where: str | None, fields: tuple[st
     from ibdissect.errors import DamagedCapture
     from ibdissect.render.parquet import write_parquet
 
+    session.use_rmpp_in(rmpp_classes)
     query, damages, stops = Query(fields or None, where), [], []
 
     def parts(name: str) -> Iterator[pl.DataFrame]:

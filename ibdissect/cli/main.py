@@ -10,11 +10,12 @@ import click
 from ibdissect.cli.decode import decode
 from ibdissect.cli.export import export
 from ibdissect.cli.fields import fields
+from ibdissect.cli.mads import mads
 from ibdissect.cli.session import INTERRUPTED, complain
 from ibdissect.errors import InputError
 
 
-@click.group(commands=[decode, export, fields], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=[decode, export, fields, mads], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ibdissect")
 def ibdissect() -> None:
     """Decode InfiniBand and RoCE captures."""

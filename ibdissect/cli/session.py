@@ -24,7 +24,22 @@ INTERRUPTED = 128 + signal.SIGINT
 _PATIENCE_SECONDS = 0.5
 
 where_option = click.option(
-    "-Y", "--filter", "where", metavar="FILTER", help="Keep the frames that match a display filter."
+    "-Y",
+    "--filter",
+    "where",
+    metavar="FILTER",
+    multiple=True,
+    callback=lambda _context, _option, filters: (
+        " and ".join(f"({each})" for each in filters) if filters[1:] else "".join(filters)
+    ),
+    help="Keep the frames that match a display filter. Repeat it to demand several.",
+)
+rmpp_option = click.option(
+    "--rmpp-class",
+    "rmpp_classes",
+    metavar="N",
+    multiple=True,
+    help="One more management class that uses RMPP, such as 0x0a.",
 )
 fields_option = click.option(
     "-e", "--field", "fields", metavar="FIELD", multiple=True, help="A field, a layer or a pattern with *. Repeatable."
@@ -32,6 +47,16 @@ fields_option = click.option(
 colour_option = click.option(
     "--color", "colour", type=click.Choice(["auto", "always", "never"]), default="auto", help="Auto: on a terminal."
 )
+
+
+def use_rmpp_in(classes: Iterable[str]) -> None:
+    from iblayers import MAD, use_rmpp
+
+    for each in classes:
+        try:
+            use_rmpp(MAD.layer.fields["mgmt_class"].parse(each))
+        except ValueError as error:
+            raise click.UsageError(f"--rmpp-class: {error}") from None
 
 
 def complain(message: str) -> None:

@@ -16,10 +16,13 @@ from ibdissect.capture.batch import Ints
 from ibdissect.dissect.dissection import Dissection
 from ibdissect.dissect.frame import FRAME
 from ibdissect.dissect.summary import Summary
+from ibdissect.dissect.table import EVERY, Rows, Table
+from ibdissect.dissect.text import bare
 from ibdissect.dissect.values import dtype_of, values_of
 from ibdissect.errors import InputError
-from iblayers.declare.fields import Reserved, WireField
-from iblayers.declare.layer import LAYERS, Layer
+from iblayers.declare.fields import Label, WireField
+from iblayers.declare.layer import LAYERS, RULES, Layer
+from iblayers.declare.octets import Array, Text
 
 _FROM_THE_LAYERS: dict[str, Callable[[Dissection], pl.Series]] = {
     "truncated": lambda dissection: pl.Series(dissection.is_truncated()).cast(pl.UInt8),
@@ -48,6 +51,23 @@ class Instances(NamedTuple):
         return bool((self.frame[1:] == self.frame[:-1]).any())
 
 
+@functools.cache
+def _as_read(member: WireField) -> WireField:
+    if isinstance(member, Array):
+        return member.element
+    return Label(member.name, member.meaning) if isinstance(member, Text) else member
+
+
+def _read(table: Table, member: WireField) -> tuple[Rows, pl.Series]:
+    """The values, and the row that each is from."""
+    values = values_of(table, member)
+    if not isinstance(member, Array):
+        return EVERY, bare(member, values) if isinstance(member, Text) else values
+    lists = [member.elements(each or b"") for each in values.to_list()]
+    elements = pl.Series([each for row in lists for each in row], dtype=dtype_of(member.element))
+    return np.repeat(np.arange(len(table)), [len(row) for row in lists]), elements
+
+
 @dataclass
 class Selector:
     """What a field name stands for: one declared field, or several, as `ip.addr` does."""
@@ -59,13 +79,15 @@ class Selector:
 
     @property
     def member(self) -> WireField:
-        return max((member for _, member in self.members), key=lambda member: member.bits)
+        """What each value is: an array counts as its elements, and text as a string."""
+        return _as_read(max((member for _, member in self.members), key=lambda member: member.bits))
 
     @property
     def repeats(self) -> bool:
         """Whether a frame can hold several values without a tunnel."""
         layers = [layer for layer, _ in self.members]
-        return self.occurrence is None and len(set(layers)) < len(layers)
+        is_many = len(set(layers)) < len(layers) or any(isinstance(member, Array) for _, member in self.members)
+        return self.occurrence is None and (is_many or not catalog().repeating.isdisjoint(layers))
 
     def instances(self, dissection: Dissection) -> Instances:
         frames, places, values = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], []
@@ -77,9 +99,10 @@ class Selector:
                     dissection.frames, derive(dissection) if derive else values_of(dissection.root, member)
                 )
             for table in dissection.tables(layer):
-                frames.append(table.frame)
-                places.append(table.place)
-                values.append(values_of(table, member).cast(dtype))
+                rows, found = _read(table, member)
+                frames.append(table.frame[rows])
+                places.append(table.place[rows])
+                values.append(found.cast(dtype))
         frame, found = np.concatenate(frames), pl.concat(values or [pl.Series(dtype=dtype)], rechunk=True)
         if (np.diff(frame) <= 0).any():
             order = np.argsort(frame << 36 | np.concatenate(places), kind="stable")
@@ -112,6 +135,9 @@ class Catalog:
                 ]
                 for known, name in names:
                     known.setdefault(name, Selector(name)).members.append((layer, member))
+        self.repeating = {layer for layer in LAYERS if layer.repeats}
+        while above := {each for layer in self.repeating for _, each in RULES[layer.key]} - self.repeating:
+            self.repeating |= above
         self._by_lower_case = {name.lower(): each for name, each in (self.wireshark | self.fields).items()}
 
     def has_field(self, name: str) -> bool:
@@ -139,7 +165,7 @@ class Catalog:
                 for selector in self.fields.values()
                 if (is_layer or fnmatch.fnmatchcase(selector.name, name.lower()))
                 and any(layer in layers for layer, _ in selector.members)
-                and not isinstance(selector.member, Reserved)
+                and not selector.member.is_filler
                 and selector.member.place != "padding"
             ]
             if not matches:

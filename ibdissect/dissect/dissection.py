@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ibdissect.capture.batch import Batch, Ints, Mask
-from ibdissect.dissect.engine import Faults, dissect
+from ibdissect.dissect.engine import Faults, dissect, unclaimed_data
 from ibdissect.dissect.frame import frame_table
-from ibdissect.dissect.table import Table
+from ibdissect.dissect.table import EVERY, Rows, Table
 from iblayers.declare.layer import Layer
+
+
+class Further(NamedTuple):
+    """A new table, whose payloads go by the dispatch rules; or rows of a known one, whose payloads are `layer`."""
+
+    table: Table
+    layer: Layer | None = None
+    rows: Rows = EVERY
+
+
+Pass = Callable[["Dissection"], Iterable[Further]]
 
 
 @dataclass(frozen=True)
@@ -24,9 +36,16 @@ class Dissection:
     faults: Faults
 
     @classmethod
-    def of(cls, batch: Batch, first: Layer | None = None) -> Dissection:
+    def of(cls, batch: Batch, first: Layer | None = None, passes: Iterable[Pass] = ()) -> Dissection:
+        """Each of `passes` sees the layers so far, and may tell what further bytes are."""
         root, faults = frame_table(batch), Faults()
-        return cls(batch, root, dissect(root, faults, first) if len(batch) else [], faults)
+        tables = dissect(root, faults, first) if len(batch) else []
+        dissection = cls(batch, root, tables, faults)
+        for each in passes:
+            for table, layer, rows in each(dissection):
+                tables += dissect(table, faults, layer, rows) if layer else [table, *dissect(table, faults)]
+        tables += unclaimed_data([root, *tables])
+        return dissection
 
     def __len__(self) -> int:
         return len(self.root)

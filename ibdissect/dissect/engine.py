@@ -24,19 +24,20 @@ class Faults:
     """Frames that carry only the front of a packet, and say so."""
 
 
-def dissect(below: Table, faults: Faults, first: Layer | None = None) -> list[Table]:
+def dissect(below: Table, faults: Faults, first: Layer | None = None, rows: Rows = EVERY) -> list[Table]:
     """The layers in the payloads of `below`, each table after the ones that it lies on.
 
-    `first` overrules the dispatch rules of `below`.
+    `first` overrules the dispatch rules of `below`, for its `rows` alone.
     """
     waiting: defaultdict[Layer, list[Source]] = defaultdict(list)
-    for layer, source in [(first, Source(below, EVERY))] if first else _dispatch(below, faults):
+    for layer, source in [(first, Source(below, rows))] if first else _dispatch(below, faults):
         waiting[layer].append(source)
+        below.is_claimed[source.rows] = True
     tables, rank = [], _ranks(len(LAYERS))
     while waiting:
         layer = min(waiting, key=rank.__getitem__)
         sources = waiting.pop(layer)
-        table = Table(layer, below.buffer, _payloads(sources), sources)
+        table = Table(layer, below.buffer, _payloads(sources), sources, stage=below.stage)
         _judge(table, faults)
         if layer.header_end.bit and table.sound is not None:
             table = table.take(table.start < table.limit)
@@ -44,7 +45,20 @@ def dissect(below: Table, faults: Faults, first: Layer | None = None) -> list[Ta
             tables.append(table)
             for above, source in _dispatch(table, faults):
                 waiting[above].append(source)
+                table.is_claimed[source.rows] = True
     return tables
+
+
+def unclaimed_data(tables: list[Table]) -> Iterator[Table]:
+    """The payloads that no layer took, and that their own layer has no name for."""
+    by_buffer: defaultdict[int, list[Source]] = defaultdict(list)
+    for table in tables:
+        if table.layer.body is None:
+            is_left = ~table.is_claimed & (table.payload_end > table.header_end)
+            if count := np.count_nonzero(is_left := is_left if table.sound is None else is_left & table.sound):
+                by_buffer[id(table.buffer)].append(Source(table, _rows(is_left, count)))
+    for sources in by_buffer.values():
+        yield Table(Data.layer, sources[0].table.buffer, _payloads(sources), sources, stage=sources[0].table.stage)
 
 
 @functools.cache
@@ -60,7 +74,9 @@ def _ranks(_layer_count: int) -> dict[Layer, int]:
                 visit(layer.key)
                 order[layer] = None
 
-    visit("frame")
+    for layer in LAYERS:
+        if not layer.after:
+            visit(layer.key)
     ranked = [*reversed(order), *(layer for layer in LAYERS if layer not in order)]
     return {layer: rank for rank, layer in enumerate(ranked)}
 
@@ -92,11 +108,7 @@ def _dispatch(table: Table, faults: Faults) -> Iterator[tuple[Layer, Source]]:
         if count := np.count_nonzero(matches):
             yield layer, Source(table, _rows(matches, count), rule.protocol)
             is_open ^= matches
-            table.is_claimed |= matches
             left -= count
-    unclaimed = (is_open | too_deep) & (table.payload_end > table.header_end)
-    if table.layer.body is None and (count := np.count_nonzero(unclaimed)):
-        yield Data.layer, Source(table, _rows(unclaimed, count))
 
 
 def _judge(table: Table, faults: Faults) -> None:
@@ -112,7 +124,7 @@ def _judge(table: Table, faults: Faults) -> None:
     is_sound = is_captured if table.sound is None else table.sound
     is_short = span < table.header_end - table.start if layer.length is not None else span < needed
     overrun &= is_sound & ~np.isin(claimed - span, layer.stripped)
-    lacks_bytes, is_cut = is_short | overrun, table.is_cut_below()
+    lacks_bytes, is_cut = is_short | overrun, table.end_where("cuts") == table.spans.stop
     faults.cut.update(table.frame[lacks_bytes & is_cut].tolist())
 
     def report(rows: Mask, template: str, *numbers: Ints) -> None:

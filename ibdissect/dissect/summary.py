@@ -1,13 +1,14 @@
 """The columns of a frame's line, made from its layers' templates."""
 
 import functools
+import itertools
 import string
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
-from ibdissect.capture.batch import Ints
+from ibdissect.capture.batch import Ints, Mask
 from ibdissect.dissect.dissection import Dissection
 from ibdissect.dissect.fragments import FIRST, LAST, Fragments
 from ibdissect.dissect.table import Table
@@ -27,14 +28,14 @@ def paint(text: str, tone: str | None, palette: Palette) -> str:
 
 
 @functools.cache
-def _parsed(template: str) -> tuple[str, list[tuple[str, bool]]]:
-    """The template for `pl.format`, and for each of its gaps the field and whether words are wanted."""
+def _parsed(template: str) -> tuple[str, list[tuple[str, str | None]]]:
+    """The template for `pl.format`, and for each of its gaps the field and its form."""
     parts = list(string.Formatter().parse(template))
     text = "".join(literal + ("{}" if name else "") for literal, name, _, _ in parts)
-    return text, [(name, form == "words") for _, name, form, _ in parts if name]
+    return text, [(name, form) for _, name, form, _ in parts if name]
 
 
-def _text(table: Table, name: str, in_words: bool) -> pl.Series:
+def field_text(table: Table, name: str, form: str | None) -> pl.Series:
     if "." in name:
         member, inherited = find_field(name)[1], table.number(name)
         values = numbers(inherited, inherited >= 0, member)
@@ -42,8 +43,10 @@ def _text(table: Table, name: str, in_words: bool) -> pl.Series:
         member = table.layer.fields[name]
         values = values_of(table, member)
     if values.null_count() == len(values):
-        return values.cast(pl.String)
-    return mapped(values, member.phrase) if in_words else bare(member, values)
+        return values
+    if not form or not member.has_words:
+        return bare(member, values)
+    return mapped(values, member.phrase if form == "words" else member.describe)
 
 
 def spoken(table: Table, clauses: Sequence[str | Say], around: str = "*", palette: Palette = NO_COLOUR) -> Text:
@@ -54,8 +57,18 @@ def spoken(table: Table, clauses: Sequence[str | Say], around: str = "*", palett
         if holds is None or holds.any():
             template, gaps = _parsed(clause.text)
             template = around.replace("*", paint(template, clause.tone or table.layer.tone, palette))
-            text.add(template, (_text(table, *gap) for gap in gaps), holds)
+            text.add(template, (field_text(table, *gap) for gap in gaps), holds)
     return text
+
+
+def _can_speak(table: Table) -> Mask:
+    """Whether it has its opening: the first clause, or one of the alternatives that the summary starts with."""
+    clauses = [Say(each) if isinstance(each, str) else each for each in table.layer.summary]
+    openings = [
+        clauses[0],
+        *itertools.takewhile(lambda each: clauses[0].when is not None and each.when is not None, clauses[1:]),
+    ]
+    return (spoken(table, openings).series() != "").to_numpy()
 
 
 class Summary:
@@ -117,13 +130,18 @@ class Summary:
         headline = np.full(len(dissection.batch), -1)
         for index, table in enumerate(tables):
             if table.layer.headline:
-                headline[table.frame] = index
+                # A header that is cut too short to say what it is leaves the line to the layer below.
+                is_mute = np.zeros(len(table), bool) if table.sound is None else ~_can_speak(table)
+                headline[table.frame[~is_mute | (headline[table.frame] < 0)]] = index
         unnamed = dissection.root.take(headline[dissection.frames] < 0)
         if len(unnamed):
-            fragments.add(unnamed.frame, FIRST, "Link type " + _text(unnamed, "link_type", True))
+            fragments.add(unnamed.frame, FIRST, "Link type " + field_text(unnamed, "link_type", "words"))
         for index, table in enumerate(tables):
             layer = table.layer
-            if layer.summary and (speaks := headline[table.frame] <= index).any():
+            speaks = headline[table.frame] == index if layer.headline else headline[table.frame] <= index
+            if table.stage:
+                speaks &= table.end_where("hushes") < 0
+            if layer.summary and speaks.any():
                 speaker = table.take(speaks)
                 text = spoken(speaker, layer.summary, ", *", self.palette)
                 if layer.headline:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ibdissect.capture.batch import Ints, Mask, load, unaligned
 from ibdissect.dissect.crc import right_crcs
-from iblayers.declare.expr import ABSENT, MeasureName, Operand, evaluate, own_fields
+from iblayers.declare.expr import ABSENT, Expr, MeasureName, Operand, evaluate, own_fields
 from iblayers.declare.fields import Crc, WireField
 from iblayers.declare.layer import Layer, Position
 
@@ -79,6 +79,11 @@ def read_bits(buffer: memoryview, offset: Ints, bit: int, bits: int, little: boo
     return values
 
 
+def address_key(high: Any, low: Any) -> Any:
+    """63 bits that stand for a GID or an IPv6 address, from its halves. A mapped IPv4 address keeps its value."""
+    return (high * 0x9E37_79B9_7F4A_7C15 + low) & (1 << 63) - 1
+
+
 @functools.cache
 def _lookup_table(choices: tuple[int, ...]) -> Mask:
     table = np.zeros(max(choices) + 3, bool)  # one spare for ABSENT, one for all that is larger
@@ -96,8 +101,10 @@ class Table:
         spans: Spans,
         sources: Sequence[Source] = (),
         given: Mapping[str, Column] | None = None,
+        stage: int = 0,
     ) -> None:
-        """`given` holds the columns that do not come from the buffer."""
+        """`given` holds the columns that do not come from the buffer. `stage` is 0 for the frame's own bytes."""
+        self.stage = stage
         self.layer, self.buffer, self.spans, self.sources = layer, buffer, spans, sources
         self.frame, self.start, self.limit = spans.frame, spans.start, spans.limit
         self.given = given or {}
@@ -124,7 +131,7 @@ class Table:
     @property
     def place(self) -> Ints:
         """Orders the layers of a frame."""
-        return self.start + 1
+        return self.start + (self.stage << 32 | 1)
 
     def take(self, chosen: NDArray[Any]) -> Table:
         """Some of its rows, by mask or by ascending index."""
@@ -194,7 +201,7 @@ class Table:
         return None if member.when is None else self.holds(member.when)
 
     def column(self, member: WireField) -> Column:
-        """A number of up to 64 bits."""
+        """A number of up to 64 bits, or the `address_key` of a longer one."""
         if member.name not in self._columns:
             values, present = self.unconditional(member)
             self._columns[member.name] = Column(values, both(present, self.applies(member)))
@@ -202,8 +209,13 @@ class Table:
 
     def unconditional(self, member: WireField) -> Column:
         if member.value is not None:
-            values = self.evaluate(member.value)
+            values = self.evaluate(member.value).astype(np.uint64 if member.bits == 64 else np.int64, copy=False)
             return Column(values, both(self._has_inputs(member.value), values >= 0))
+        if member.bits == 128:
+            extent = self.extent(member)
+            return Column(
+                address_key(self.bits(extent, 0, 64), self.bits(extent, 8, 64)).astype(np.int64), extent.present
+            )
         if (value := self._from_words(member)) is not None:
             return Column(value, None)
         extent = self.extent(member)
@@ -243,13 +255,14 @@ class Table:
             return self.start
         return self._cached("start", key, lambda: self.inherited(lambda below: below.start_of(key), ABSENT))
 
-    def is_cut_below(self) -> Mask:
-        """Whether some layer below says that it carries only the front of a packet."""
+    def end_where(self, condition: Literal["cuts", "hushes"]) -> Ints:
+        """Where the payload ends of the nearest layer below for which this condition holds."""
 
-        def cuts(below: Table) -> Mask:
-            return below.is_cut_below() | below.holds(False if below.layer.cuts is None else below.layer.cuts)
+        def end(below: Table) -> Ints:
+            own, further = getattr(below.layer, condition), below.end_where(condition)
+            return further if own is None else np.where(below.holds(own), below.payload_end, further)
 
-        return self._cached("cut", "", lambda: self.inherited(cuts, False))
+        return self._cached("end", condition, lambda: self.inherited(end, ABSENT))
 
     def number(self, name: str) -> NDArray[Any]:
         return self._cached("number", name, lambda: self._number(name))
@@ -282,6 +295,9 @@ class Table:
     def inside(self, key: str) -> Mask:
         return self.start_of(key) >= 0
 
+    def shared(self, expression: Expr) -> NDArray[Any]:
+        return self._cached("shared", str(id(expression)), lambda: expression.evaluate(self))
+
     def is_never(self, value: NDArray[Any]) -> bool:
         return not np.count_nonzero(value)
 
@@ -294,7 +310,7 @@ class Table:
         return matches
 
     def choose(self, condition: Mask, if_true: Ints | int, if_false: Ints | int) -> Ints:
-        return np.where(condition, if_true, if_false)
+        return np.where(condition, if_true, if_false).astype(np.int64, copy=False)
 
     def crc(self, name: str) -> Ints:
         member = self.layer.fields[name]

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from ibdissect.capture.batch import Ints, Mask
 from ibdissect.dissect.table import Table, both
 from iblayers.declare.fields import WireField
+from iblayers.declare.octets import Octets
 
 _UNSIGNED = {8: pl.UInt8(), 16: pl.UInt16(), 32: pl.UInt32(), 64: pl.UInt64(), 128: pl.UInt128()}
 
 
 @functools.cache
 def dtype_of(member: WireField) -> pl.DataType:
-    if member.kind in ("bytes", "text"):
+    if isinstance(member, Octets):
         return pl.Binary()
     if member.style == "string":
         return pl.String()
@@ -39,6 +40,8 @@ def slices(buffer: memoryview, start: Ints, size: Ints | int) -> pl.Series:
 
 def values_of(table: Table, member: WireField, *, always: bool = False) -> pl.Series:
     """One value for each row, null where the field is absent. `always` ignores the field's `when`."""
+    if member.style == "string":
+        return pl.Series(table.column(member).values.tolist(), dtype=pl.String)
     is_bytes = dtype_of(member) == pl.Binary
     if member.bits <= 64 and not is_bytes:
         return numbers(*(table.unconditional(member) if always else table.column(member)), member)
@@ -47,6 +50,7 @@ def values_of(table: Table, member: WireField, *, always: bool = False) -> pl.Se
     if present is not None and not present.any():
         return pl.Series(dtype=dtype_of(member)).clear(len(table))
     if is_bytes:
-        return with_nulls(slices(table.buffer, extent.offset, extent.size), present)
+        sizes = extent.size if present is None else extent.size * present
+        return with_nulls(slices(table.buffer, extent.offset, sizes), present)
     high, low = (pl.Series(table.bits(extent, skip, 64)).cast(pl.UInt128) for skip in (0, 8))
     return with_nulls(high * pl.Series([1 << 64], dtype=pl.UInt128) + low, present)

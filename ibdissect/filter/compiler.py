@@ -75,6 +75,8 @@ def _frames(dissection: Dissection, *frames: Ints) -> Mask:
 
 
 def _exists(node: Node) -> Filter:
+    if str(node).lower() == "roce":
+        return compile_filter('frame.protocol contains "RoCE"')
     if layers := layers_named(node):
         if FRAME in layers:
             return lambda dissection: _frames(dissection, dissection.frames)
@@ -138,7 +140,7 @@ def _comparison(left: Node, relation: str, right: Node) -> Filter:
 
 def _as_text(subject: Operand, token: Token) -> Check:
     member = subject.member
-    if member.kind in ("string", "word", "text"):
+    if member.kind in ("string", "word"):
         return lambda values: bare(member, values)
     if dtype_of(member) == pl.Binary:
         return lambda values: pl.Series([each.decode("latin-1") for each in values.to_list()], dtype=pl.String)

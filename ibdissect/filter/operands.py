@@ -19,10 +19,11 @@ from ibdissect.dissect.text import mapped
 from ibdissect.dissect.values import dtype_of, slices
 from ibdissect.errors import FilterError, InputError
 from ibdissect.filter.syntax import Node, position
-from iblayers.declare.fields import Address, Octets, Uint, WireField, Word, plain_name
+from iblayers.declare.fields import Address, Uint, WireField, Word, plain_name
 from iblayers.declare.layer import Layer
+from iblayers.declare.octets import Octets
 
-_BYTES = Octets("bytes", 0, "")
+_BYTES, _BYTE = Octets("bytes", 0, ""), Uint("byte", 8, "")
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ def _layer_bytes(dissection: Dissection, layers: list[Layer]) -> Instances:
 
 
 def _masked(subject: Operand, token: Token) -> Operand:
+    if subject.member is _BYTES:  # a slice of one byte, as in eth.dst[0] & 1
+        subject = subject.changed(_BYTE, lambda values: values.bin.reinterpret(dtype=pl.UInt8))
     if subject.member.kind not in ("number", "flag", "address"):
         raise FilterError(f"& needs a number, and {subject.name} is none", position(token))
     mask = subject.constant(literal(subject, token))
@@ -115,9 +118,14 @@ def literal(subject: Operand, token: Token) -> Any:
                 return codecs.escape_decode(text.encode(errors="surrogateescape"))[0]
         if token.type == "STRING" and member.style == "string":
             return re.sub(r"\\(.)", r"\1", text)
+        if member.style == "string" and text.isdecimal():
+            raise ValueError(f"{subject.name} is text: put the value in quotes, or use the name alone to test for it")
         return member.parse(text)
     except ValueError as error:
-        raise FilterError(f"{error}{_advice(member, text)}", position(token)) from None
+        raise FilterError(
+            str(error).replace(f" of {member.declared_name}", f" of {subject.name}") + _advice(member, text),
+            position(token),
+        ) from None
 
 
 def _advice(member: WireField, text: str) -> str:

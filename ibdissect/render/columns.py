@@ -27,7 +27,6 @@ _TYPES: dict[str, pl.DataType] = {
     "duration": pl.Duration("ns"),
     "address": pl.String(),
     "word": pl.String(),
-    "text": pl.String(),
 }
 
 
@@ -91,6 +90,6 @@ class DelimitedRenderer:
         else:
             values = found.values if member.style == "decimal" else bare(member, found.values)
             texts = last_of_each(dissection, Instances(found.frame, values))
-        if self.csv and member.kind == "text":
+        if self.csv and member.kind == "string":
             return texts.str.replace(r"^(\s*[=+\-@])", "'$1")  # or a spreadsheet would run it as a formula
         return texts

@@ -17,19 +17,36 @@ from ibdissect.dissect.text import Text, bare, mapped
 from ibdissect.dissect.values import slices, values_of, with_nulls
 from ibdissect.render.columns import all_of_each, last_of_each
 from iblayers.declare.fields import WireField
+from iblayers.declare.octets import Array
+from iblayers.declare.octets import Text as TextField
 
 FORMAT_VERSION = 1
 _FRAME_FIELDS = ("number", "time", "len", "cap_len", "link_type", "interface_id", "fcs_length")
-_dumps = functools.partial(json.dumps, ensure_ascii=False)
+_dumps = functools.partial(json.dumps, ensure_ascii=False, separators=(",", ":"))
 
 
-def _json_values(member: WireField, values: pl.Series) -> pl.Series:
+def _is_json_number(member: WireField) -> bool:
+    return member.kind == "number" and not (member.style == "hex" and member.bits > 53)  # or jq would round it
+
+
+def _json_array(member: Array, value: bytes) -> str:
+    elements = member.elements(value)
+    return _dumps(elements if _is_json_number(member.element) else list(map(member.element.show, elements)))
+
+
+def json_values(member: WireField, values: pl.Series, is_exact: bool = False) -> pl.Series:
+    if values.null_count() == len(values):
+        return pl.Series(dtype=pl.String).clear(len(values))
+    if isinstance(member, Array):
+        return mapped(values, functools.partial(_json_array, member))
+    if isinstance(member, TextField):
+        return mapped(values, lambda value: _dumps(member.exact(value) if is_exact else member.show(value)))
     if member.kind == "flag":
         return values.cast(pl.Boolean).cast(pl.String)
-    if member.kind == "number" and not (member.style == "hex" and member.bits > 53):  # or jq would round it
+    if _is_json_number(member):
         return values.cast(pl.String)
     text = bare(member, values)
-    if member.kind in ("string", "text"):
+    if member.kind == "string":
         return mapped(text, _dumps)
     return text if member.style == "seconds" else '"' + text + '"'
 
@@ -46,7 +63,7 @@ def _object(front: str, columns: dict[str, pl.Series], back: str, count: int) ->
 
 def whole_frames(dissection: Dissection) -> bytes:
     fragments, summary, root = Fragments(), Summary(dissection), dissection.root
-    columns = {name: _json_values(FRAME.fields[name], values_of(root, FRAME.fields[name])) for name in _FRAME_FIELDS}
+    columns = {name: json_values(FRAME.fields[name], values_of(root, FRAME.fields[name])) for name in _FRAME_FIELDS}
     malformed, is_truncated = summary.malformed(), pl.Series(dissection.is_truncated())
     columns["truncated"] = is_truncated.cast(pl.String)
     columns["malformed"] = mapped(malformed, _dumps)
@@ -59,21 +76,31 @@ def whole_frames(dissection: Dissection) -> bytes:
         digits = slices(root.buffer, root.start, (root.limit - root.start) * is_partial).bin.encode("hex")
         columns["bytes"] = with_nulls('"' + digits + '"', is_partial)
     fragments.add(root.frame, FIRST, _object(f'{{"version":{FORMAT_VERSION}', columns, ',"layers":[', len(root)))
+    tracked = Fragments()
     for table in summary.tables:
-        fragments.add(table.frame[table.spans.depth > 1], table.place[table.spans.depth > 1], ",")
-        fragments.add(table.frame, table.place, _layer(table))
-    fragments.add(root.frame, LAST, "]}\n")
+        if table.stage:
+            tracked.add(table.frame, table.place, "," + layer_objects(table))
+        else:
+            fragments.add(table.frame[table.spans.depth > 1], table.place[table.spans.depth > 1], ",")
+            fragments.add(table.frame, table.place, layer_objects(table, whole=True))
+    fragments.add(root.frame, LAST, "]")
+    if any(table.stage for table in summary.tables):
+        texts = tracked.by_frame(root.frame)
+        fragments.add(root.frame, LAST, ',"tracked":[' + texts.set(texts == "", None).str.slice(1) + "]")
+    fragments.add(root.frame, LAST, "}\n")
     return fragments.encoded()
 
 
-def _layer(table: Table) -> pl.Series:
+def layer_objects(table: Table, whole: bool = False) -> pl.Series:
+    """With `whole`, every bit of the layer is there, even where it means nothing."""
     layer, columns = table.layer, {}
     for member in layer.fields.values():
-        values = values_of(table, member, always=member not in layer.derived)
-        if member is layer.body:
-            values = values.set(pl.Series(table.is_claimed), None)
-        if values.null_count() < len(values):
-            columns[member.name] = _json_values(member, values)
+        is_exact = whole and member not in layer.derived
+        if is_exact or not member.is_filler:
+            values = values_of(table, member, always=is_exact)
+            columns[member.name] = json_values(
+                member, with_nulls(values, ~table.is_claimed) if member is layer.body else values, is_exact
+            )
     return _object(f'{{"layer":"{layer.key}"', columns, "}", len(table))
 
 
@@ -85,7 +112,7 @@ class ChosenFields:
         columns = {}
         for selector in self.selectors:
             frame, values = selector.instances(dissection)
-            found = Instances(frame, _json_values(selector.member, values))
+            found = Instances(frame, json_values(selector.member, values))
             if selector.repeats:
                 texts = "[" + all_of_each(dissection, found).list.join(",") + "]"
             else:

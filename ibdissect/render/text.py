@@ -10,8 +10,9 @@ from ibdissect.dissect.frame import FRAME
 from ibdissect.dissect.summary import Palette, Summary, paint
 from ibdissect.dissect.table import Table
 from ibdissect.dissect.text import Text, bare, mapped, seconds
-from ibdissect.dissect.values import values_of
-from iblayers.declare.fields import Reserved, WireField
+from ibdissect.dissect.values import values_of, with_nulls
+from iblayers.carriers.capture import Data
+from iblayers.declare.fields import WireField
 
 _TREE_BYTES = 48
 _FRAME_FIELDS = [FRAME.fields[name] for name in ("time", "len", "cap_len", "link_type", "interface_id")]
@@ -64,10 +65,13 @@ class TextRenderer:
         text.add(f"  {paint(layer.title, 'title', self.palette)}\n")
         for member in members:
             values = values_of(table, member)
-            if isinstance(member, Reserved):
-                values = values.set(values == 0, None)
-            elif member is layer.body:
-                values = values.set(pl.Series(table.is_claimed), None)
+            if member is layer.body:
+                values = with_nulls(values, ~table.is_claimed)
+            if member.is_filler:
+                is_zero = (
+                    values.bin.encode("hex").str.strip_chars("0") == "" if values.dtype == pl.Binary else values == 0
+                )
+                values = values.set(is_zero, None)
             if values.null_count() < len(values):
                 text.add(f"    {layer.full_name(member):{width}}  {{}}\n", [_described(member, values)])
         return text.series()
@@ -78,7 +82,7 @@ def _described(member: WireField, values: pl.Series) -> pl.Series:
         return mapped(values, member.describe) if member.has_words else bare(member, values)
     # Bytes are mostly payload or unused room, so the tree shortens them. -x, -e and JSON have them all.
     digits, size = pl.col("bytes").bin.encode("hex"), pl.col("bytes").bin.size()
-    is_payload = member.name == "data"
+    is_payload = member is Data.layer.body
     front = pl.col("bytes").bin.head(_TREE_BYTES).bin.encode("hex") if is_payload else digits
     used = (digits.str.strip_chars_end("0").str.len_bytes() + 1) // 2
     if is_payload:

@@ -3,7 +3,7 @@
 from scapy.config import conf
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
-from scapy.layers.l2 import ARP, CookedLinux, CookedLinuxV2, Dot1AD, Dot1Q, Ether
+from scapy.layers.l2 import ARP, GRE, CookedLinux, CookedLinuxV2, Dot1AD, Dot1Q, Ether
 from scapy.packet import Packet, bind_layers, bind_top_down
 
 from iblayers import carriers
@@ -18,6 +18,7 @@ _SCAPY_CARRIERS = (
     (Dot1AD, carriers.ethernet.Vlan, "type"),
     (CookedLinux, carriers.capture.Cooked, "proto"),
     (CookedLinuxV2, carriers.capture.CookedV2, "proto"),
+    (GRE, carriers.tunnels.Gre, "proto"),
     (ARP, carriers.ethernet.Arp, ""),
     (IP, carriers.ip.Ipv4, "proto"),
     (IPv6, carriers.ip.Ipv6, "nh"),
@@ -38,7 +39,8 @@ def _bind_above_scapy(rule: After, ours: type[Packet]) -> None:
 
 def bind() -> None:
     TWINS.update({theirs: twin.layer for theirs, twin, _ in _SCAPY_CARRIERS})
-    ours = {each.key: each for each in LAYERS if not each.packet_class.__module__.startswith(carriers.__name__)}
+    declared = [each for each in LAYERS if each.packet_class]
+    ours = {each.key: each for each in declared if not each.packet_class.__module__.startswith(carriers.__name__)}
     for layer in ours.values():
         for rule in layer.after:
             _bind_above_scapy(rule, layer.packet_class)

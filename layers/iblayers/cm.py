@@ -15,6 +15,7 @@ from iblayers.declare import (
     F,
     Flag,
     Gid,
+    GivenLength,
     Header,
     Hex,
     Layer,
@@ -27,7 +28,7 @@ from iblayers.declare import (
     quoted_text,
 )
 from iblayers.mad import CM, MAD_BYTES, SEND, attribute_is
-from iblayers.service_id import TCP_SPACE, UDP_SPACE, describe_service, service_fields, uses_ip_cm
+from iblayers.service_id import ASSIGNED_BY, TCP_SPACE, UDP_SPACE, USES_IP_CM, service_fields, service_id_field
 from iblayers.units import MTUS, RATES, ack_timeout, ib_time, lid_kind, partition
 
 _CLASS_VERSION = 2
@@ -53,7 +54,7 @@ def _message(
     return Layer(
         key,
         spec=f"IBA {section}",
-        after=[After("mad", attribute_is(CM, attribute_id, name), defaults=defaults)],
+        after=[After("mad", attribute_is([CM], attribute_id, name), defaults=defaults)],
         length=MAD_BYTES - 24,
         derived=derived,
         headline=True,
@@ -62,7 +63,7 @@ def _message(
         marks=[
             Say("class version {mad.class_version}", _differs("mad.class_version", _CLASS_VERSION), "warning"),
             Say("method {mad.method:words}", _differs("mad.method", SEND), "warning"),
-            Say("{mad.status:words}", F("mad.status") > 0, "error"),
+            Say("{mad.outcome}", tone="error"),
         ],
         wireshark=wireshark or f"infiniband.{key}",
     )
@@ -77,10 +78,6 @@ def _comm_ids(local: str | tuple[()] = "localcommid", remote: str | tuple[()] = 
         Hex("local_comm_id", 32, "The sender's name for this connection", ws=local),
         Hex("remote_comm_id", 32, "The recipient's name for this connection", ws=remote),
     ]
-
-
-def _service_id(ws: str | tuple[()] = ()) -> Hex:
-    return Hex("service_id", 64, "The service to reach", words=describe_service, ws=ws)
 
 
 def _starting_psn() -> Uint:
@@ -103,14 +100,14 @@ def _rnr_retry_count() -> Uint:
 def _path_fields(path: str, ws: str | None) -> dict[str, WireField]:
     """REQ and LAP describe a path with the same fields, in different orders."""
 
-    def named(wireshark: str) -> str | tuple[()]:
-        return f"{ws}_{wireshark}" if ws else ()
+    def named(*names: str) -> tuple[str, ...]:
+        return tuple(f"{ws}_{name}" for name in names if ws == "prim" or (ws and not name.endswith("ipv4")))
 
     fields = [
         Uint(f"{path}_local_lid", 16, "The sender's LID", words=lid_kind, ws=named("locallid")),
         Uint(f"{path}_remote_lid", 16, "The recipient's LID", words=lid_kind, ws=named("remotelid")),
-        Gid(f"{path}_local_gid", "The sender's GID", ws=named("localgid")),
-        Gid(f"{path}_remote_gid", "The recipient's GID", ws=named("remotegid")),
+        Gid(f"{path}_local_gid", "The sender's GID", ws=named("localgid", "localgid_ipv4")),
+        Gid(f"{path}_remote_gid", "The recipient's GID", ws=named("remotegid", "remotegid_ipv4")),
         Hex(f"{path}_flow_label", 20, "Flow label for the GRH", ws=named("flowlabel")),
         Uint(f"{path}_packet_rate", 6, "Fastest rate at which to send", words=RATES, ws=named("pktrate")),
         Uint(f"{path}_traffic_class", 8, "Traffic class for the GRH, or the IP TOS", ws=named("tfcclass")),
@@ -140,7 +137,7 @@ class CMReq(Header):
         Hex("local_comm_id", 32, "The sender's name for this connection", ws=""),
         Reserved(8),
         Hex("vendor_id", 24, "Vendor whose ECE options are in the attribute modifier"),
-        _service_id("serviceid"),
+        service_id_field(ws="serviceid"),
         Hex("local_ca_guid", 64, "The sender's channel adapter", ws="localcaguid"),
         Reserved(32),
         Hex("local_q_key", 32, "Q_Key of the sender's queue pair, for RD", ws="localqkey"),
@@ -183,6 +180,7 @@ class CMReq(Header):
         "12.6.5",
         [
             "CM REQ: connect to {service_id:words}",
+            ASSIGNED_BY,
             Say("{transport:words}", F("transport").one_of([1, 2])),
             Say("{extended_transport:words}", F("transport") == 3),
             "QP {local_qpn}",
@@ -237,7 +235,7 @@ class CMRej(Header):
         *_comm_ids(),
         Uint("message", 2, "What is rejected", words={0: "REQ", 1: "REP", 2: "other"}, ws="msgrej"),
         Reserved(6),
-        Uint("ari_length", 7, "Bytes of the ARI that count", ws="rejinfolen"),
+        Uint("ari_length", 7, "Bytes of the ARI that count", computed=GivenLength("ari"), ws="rejinfolen"),
         Reserved(1),
         Uint("reason", 16, "Why", default=28, words=REJECT_REASONS, ws="reason"),
         Octets("ari", 72, "Additional reject information, whose form the reason decides", ws="ari"),
@@ -352,14 +350,14 @@ class SIDRReq(Header):
         Hex("request_id", 32, "Repeated in the reply"),
         Hex("p_key", 16, "Partition of the service", default=0xFFFF, words=partition),
         Reserved(16),
-        _service_id(),
+        service_id_field(),
         _private_data(()),
     ]
     layer = _message(
         "sidr.req",
         0x17,
         "12.11.1",
-        ["CM SIDR_REQ: resolve {service_id:words}", "ID {request_id}"],
+        ["CM SIDR_REQ: resolve {service_id:words}", ASSIGNED_BY, "ID {request_id}"],
         derived=service_fields(),
     )
 
@@ -370,11 +368,11 @@ class SIDRRep(Header):
     fields_desc = [
         Hex("request_id", 32, "Repeats the request's"),
         Uint("status", 8, "Outcome", words=SIDR_STATUSES),
-        Uint("info_length", 8, "Bytes of the additional information that count"),
+        Uint("info_length", 8, "Bytes of the additional information that count", computed=GivenLength("info")),
         Hex("vendor_id_high", 16, "First two bytes of the vendor ID"),
         Hex("qpn", 24, "Queue pair to send to"),
         Hex("vendor_id_low", 8, "Third byte of the vendor ID"),
-        _service_id(),
+        service_id_field(),
         Hex("q_key", 32, "Q_Key to send with"),
         Octets("info", 72, "Additional information: a ClassPortInfo, if redirected"),
         _private_data(()),
@@ -427,7 +425,7 @@ class CMApr(Header):
 
     fields_desc = [
         *_comm_ids((), ()),
-        Uint("info_length", 8, "Bytes of the additional information that count"),
+        Uint("info_length", 8, "Bytes of the additional information that count", computed=GivenLength("info")),
         Uint("status", 8, "Outcome", words=APR_STATUSES),
         Reserved(16),
         Octets("info", 72, "Additional information: a ClassPortInfo, if redirected"),
@@ -448,7 +446,7 @@ class CMApr(Header):
 
 
 # Linux leaves the header out for AF_IB addresses, so the service ID alone does not prove that it is there.
-_HAS_IP_CM = uses_ip_cm(F("service_id")) & Peek(8, 4).one_of([4, 6])
+_HAS_IP_CM = USES_IP_CM & Peek(8, 4).one_of([4, 6])
 
 
 class IPCM(Header):

@@ -72,7 +72,8 @@ class GRH(Header):
     layer = Layer(
         "grh",
         spec="IBA 8.3",
-        after=[After("lrh", F("next_header") == 3), *ethertype(0x8915, protocol="RoCEv1")],
+        after=[After("lrh", F("next_header") == 3, protocol="IB"), *ethertype(0x8915)],
+        protocol="RoCEv1",
         length=F("payload_length") + 40,
         addresses=("{sgid}", "{dgid}"),
         headline=True,

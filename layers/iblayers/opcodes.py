@@ -87,4 +87,8 @@ def as_extension(key: str) -> list[After]:
 
 
 def as_payload(codes: tuple[int, ...], when: Expr) -> list[After]:
-    return [After(parent, OPCODE.one_of(own) & when) for parent, own in _routes(None, codes).items()]
+    """Built without a queue pair number, such a packet gets the first that is not for management."""
+    return [
+        After(parent, OPCODE.one_of(own) & when, defaults={"bth.dest_qp": 2})
+        for parent, own in _routes(None, codes).items()
+    ]

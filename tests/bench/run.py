@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import ibdissect
 import iblayers
-from tests.bench import traffic
+from tests.bench import management, traffic
 
 ROUNDS = 3
 COMMAND = str(Path(sys.executable).with_name("ibdissect"))
@@ -24,6 +24,7 @@ CAPTURES = {
     "roce": (traffic.roce_frames, 1_000_000, 1),
     "roce, 100,000": (traffic.roce_frames, 100_000, 1),
     "roce, 50": (traffic.roce_frames, 50, 1),
+    "mads": (management.management_frames, 1_000_000, 197),
 }
 
 
@@ -46,6 +47,8 @@ CASES = [
     Case("JSON", "roce, 100,000", ["-T", "json"]),
     Case("Summary", "roce, 100,000", []),
     Case("Summary", "roce, 50", []),
+    Case("Summary, tables reassembled", "mads", [], target=2),
+    Case("`mads`, beside tshark's summary", "mads", [], [COMMAND, "mads", "{}"]),
 ]
 
 

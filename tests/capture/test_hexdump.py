@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from ibdissect.capture.hexdump import parse_hex
 from ibdissect.errors import InputError
 from ibdissect.render.text import TextRenderer
-from tests.support import SAMPLE, frames_of, rendered, tshark
+from tests.support import frames_of, rendered, shared, tshark
 
 DATA = b"\x02\0\0\0\0\x02 ab cd \x08\0E\0cafe"
 
@@ -27,6 +27,8 @@ FORMS = {
     "00000010: 0063 6166 65                             .cafe",
     "hexdump -C": "00000000  02 00 00 00 00 02 20 61  62 20 63 64 20 08 00 45  |...... ab cd ..E|\n"
     "00000010  00 63 61 66 65                                    |.cafe|\n00000015",
+    "xxd -s": "00000028: 0200 0000 0002 2061 6220 6364 2008 0045  ...... ab cd ..E\n00000038: 0063 6166 65  .cafe",
+    "xxd -i": "unsigned char o_bin[] = {\n  " + ", ".join(map(hex, DATA)) + "\n};\nunsigned int o_bin_len = 21;",
     "od": "000000 02 00 00 00 00 02 20 61 62 20 63 64 20 08 00 45\n000010 00 63 61 66 65\n000015",
     "wireshark": "0000   02 00 00 00 00 02 20 61 62 20 63 64 20 08 00 45   ······ ab cd ··E\n"
     "0010   00 63 61 66 65                                    ·cafe",
@@ -49,7 +51,8 @@ def test_a_character_column_that_looks_like_hex_is_not_read():
 
 
 def test_reads_tsharks_dump():
-    assert parse_hex(tshark(SAMPLE, "-x")) == frames_of(SAMPLE)
+    path = shared("linux/rxe-nfs3.pcap")  # with reassembled messages between the frames
+    assert parse_hex(tshark(path, "-x")) == frames_of(path)
 
 
 @given(st.lists(st.binary(min_size=1, max_size=70), min_size=1, max_size=3))

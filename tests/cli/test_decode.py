@@ -201,3 +201,20 @@ def test_fields_lists_and_searches():
     ]
     assert run("fields", "destqp").stdout.split()[:2] == ["bth.dest_qp", "uint24"]
     assert run("fields", "zzzz").returncode == 2
+
+
+@pytest.mark.parametrize("separator", ["\n", "\n\n"])
+def test_pasted_packets_on_lines_of_their_own_stay_apart(separator):
+    text = separator.join(frame.hex() for frame in frames_of(SAMPLE)[2:5])
+    assert run("decode", "--hex", text, "-e", "frame.len").stdout.split() == ["322", "122", "62"]
+
+
+def test_a_paste_that_stops_early_is_truncated():
+    result = run(
+        "decode", "--hex", FRAME[:64].hex(), "-e", "frame.truncated", "-e", "frame.malformed", "-e", "frame.len"
+    )
+    assert result.stdout == f"1\t\t{len(FRAME)}\n"
+
+
+def test_every_filter_counts():
+    assert run("decode", SAMPLE, "-Y", "reth || cm", "-Y", "roce && immdt", "-e", "frame.number").stdout == "10\n"

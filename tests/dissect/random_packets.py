@@ -6,6 +6,7 @@ from collections import deque
 
 from scapy.packet import Raw
 
+from iblayers.declare import Octets
 from iblayers.declare.expr import constraints
 from iblayers.declare.layer import LAYERS, RULES
 
@@ -23,21 +24,39 @@ STEADY = {
     "erf.extension": {"more": 0},
     "deth": {"src_qp": 1},
     "ip_cm": {"ip_version": 6},
+    "mad": {"status": 0, "method": 0x81},
+    "rmpp": {"flags": 0},
+    "notice": {"is_generic": 1},
+    "vendor": {"oui": 0x1405},
+    "multi_path_record": {"sgid_count": 1, "dgid_count": 1, "gids": bytes(range(32))},
 }
 
 
 @functools.cache
 def routes():
     """By layer: a link type, and the shortest chain of layers from there."""
-    found, queue = {}, deque()
+    found, seen, queue = {}, set(), deque()
     for rule, layer in RULES["frame"]:
         queue.append((dict(constraints(rule.when))["link_type"][0], ((rule, layer),)))
     while queue:
         link_type, chain = queue.popleft()
-        if chain[-1][1] not in found:
-            found[chain[-1][1]] = link_type, chain
+        keys = {layer.key for _, layer in chain}
+        if (chain[-1][1], "cc" in keys) not in seen and _is_consistent(chain):
+            seen.add((chain[-1][1], "cc" in keys))
+            found.setdefault(chain[-1][1], (link_type, chain))
             queue.extend((link_type, (*chain, step)) for step in RULES[chain[-1][1].key])
     return found
+
+
+def _is_consistent(chain):
+    """Whether one value of each field can satisfy all the rules along the chain."""
+    allowed, keys = {}, [layer.key for _, layer in chain]
+    for parent, (rule, _) in zip(keys, chain[1:], strict=False):
+        for name, choices in constraints(rule.when):
+            name = name if "." in name else f"{parent}.{name}"
+            allowed[name] = allowed.get(name, set(choices)) & set(choices)
+    needs = {"node_description": "smp", "trap": "cc" if chain[-1][1].title.startswith("Congestion") else "smp"}
+    return all(allowed.values()) and needs.get(keys[-1], keys[0]) in keys
 
 
 def random_packet(layer, rng):
@@ -46,6 +65,8 @@ def random_packet(layer, rng):
     values = [_random_fields(each, rng) for _, each in chain]
     for index, (rule, _) in enumerate(chain[1:]):
         pinned = {name: rng.choice(choices) for name, choices in constraints(rule.when)} | dict(rule.defaults)
+        if chain[index][1].key == "smp":
+            pinned.pop("mad.mgmt_class", None)
         for name, value in pinned.items():
             key, _, member = name.rpartition(".")
             owners = [at for at in range(index + 1) if chain[at][1].key == (key or chain[index][1].key)]
@@ -56,6 +77,8 @@ def random_packet(layer, rng):
         packet = each.packet_class(**own) if packet is None else packet / each.packet_class(**own)
     if layer.key == "ipoib":
         packet[layer.packet_class].type, packet[layer.packet_class].reserved1 = 0x0800, 0
+    if layer.key.endswith("_event"):
+        packet[layer.packet_class].setfieldval(layer.wire[0].name, 1)
     return link_type, chain[0][1], bytes(packet / Raw(_payload(chain, rng)))
 
 
@@ -68,7 +91,7 @@ def _random_fields(layer, rng):
             and member.name not in ("pad_count", "header_words", "extra_length", "wire_length", "record_length")
         ):
             number = rng.choice([rng.getrandbits(member.bits), rng.choice([*member.names, 0, 1]) % (1 << member.bits)])
-            values[member.name] = number.to_bytes(member.bits // 8) if member.kind in ("bytes", "text") else number
+            values[member.name] = number.to_bytes(member.bits // 8) if isinstance(member, Octets) else number
     if layer.key == "mad":
         del values["mgmt_class"]
     return values | {name: value for name, value in STEADY.get(layer.key, {}).items() if name in layer.fields}
@@ -77,6 +100,10 @@ def _random_fields(layer, rng):
 def _payload(chain, rng):
     layer = chain[-1][1]
     if isinstance(layer.length, int) and layer.length * 8 == layer.header_end.bit:
+        return b""
+    if any(each.key == "notice" for _, each in chain):
+        return b""
+    if any(each.key == "smp" for _, each in chain) and layer.header_end.bit == 64 * 8:
         return b""
     return b"\x45" + rng.randbytes(rng.randrange(8))
 

@@ -6,7 +6,7 @@ from ibdissect.render.jsonl import whole_frames
 from ibdissect.render.text import TextRenderer
 from tests import wire
 from tests.dissect.carried import CARRIED, ERSPAN_II, FRAME, IP4, NATIVE, OTHERS, VXLAN, WITH_FCS, outer
-from tests.support import column, fields, frames_of, info, rendered, rows, shared, shared_names
+from tests.support import SAMPLES, column, fields, frames_of, info, rendered, rows, shared, shared_names
 
 BAD_ICRCS = {"linux/rxe-crafted-matrix.pcap": ["13", "17"], "linux/rxe-crafted-udp-socket.pcap": ["3"]}
 MALFORMED = {"linux/rxe-crafted-matrix.pcap": ["41"]}  # a MAD that is short on purpose
@@ -70,7 +70,7 @@ def test_a_snapped_packet_is_truncated_and_keeps_its_layers():
 @pytest.mark.parametrize(
     "frame",
     [
-        outer(ERSPAN_II[:10] + b"\x7c\7" + ERSPAN_II[12:] + FRAME[:60], 47),
+        outer(ERSPAN_II + FRAME[:60], 47),
         wire.ethernet(wire.ipv4(IP4[20:44], fragment=0x2000)),
     ],
     ids=["mirror port", "first fragment"],
@@ -89,12 +89,13 @@ def test_a_packet_that_its_carrier_cut_is_truncated(frame):
         (wire.ethernet(wire.ipv4(wire.udp(wire.bth(4)))), "BTH needs 16 bytes, and 12 are left"),
         (wire.roce_frame(wire.bth(0x0A, b"abcd")), "RETH needs 16 bytes, and 4 are left"),
         (wire.roce_frame(wire.bth(0x11)), "AETH needs 4 bytes, and 0 are left"),
+        (outer(ERSPAN_II + wire.roce_frame(wire.bth(0x11)), 47), "AETH needs 4 bytes, and 0 are left"),
         (wire.ethernet(IP4, vlans=[1] * 5000), "more than 48 layers"),
     ],
 )
 def test_lengths_that_contradict_each_other_are_malformed(frame, fault):
     assert fields(frame, "frame.malformed", "frame.truncated") == [fault, "0"]
-    assert info(frame).endswith(f"[malformed: {fault}]")
+    assert info(frame).endswith(f" [malformed: {fault}]")
 
 
 def test_segmentation_offload_leaves_the_ip_length_zero():
@@ -135,3 +136,14 @@ def test_real_captures_have_only_their_known_faults(name):
 def test_results_do_not_depend_on_the_batch_size(name, render):
     whole = rendered(shared(name), render)
     assert rendered(shared(name), render, max_packets=1) == whole == rendered(shared(name), render, max_bytes=100)
+
+
+@pytest.mark.parametrize("snap", range(82, 130, 3))
+def test_a_cut_cm_message_keeps_its_name(snap):
+    request, reject = column(wire.pcap(frames_of(SAMPLES / "rxe-rej-no-listener.pcap"), snap=snap), "frame.info")
+    assert (request[:2], "REQ" in request, reject[:2], "REJ" in reject) == ("CM", True, "CM", True)
+
+
+def test_a_header_too_short_to_speak_leaves_the_line_to_the_one_below():
+    (line,) = column(wire.pcap([wire.roce_frame(wire.cm(0x10, {}))], snap=64), "frame.info")
+    assert line == "UD Send Only, QP 0x000001, PSN 0, from QP 0x000001, Q_Key 0x80010000 [truncated]"

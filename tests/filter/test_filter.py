@@ -55,6 +55,8 @@ def test_chooses_the_frames_that_tshark_does(text):
         ('cm.rej.reason == "no listener for this service ID"', "4"),
         ("mad.attribute == REJ", "4"),
         ("cm", "4"),
+        ("eth.dst[0] & 2 && !(eth.dst[0] & 1)", "12345"),
+        ("mad.tid == ff:ff:ff:ff:ff:ff:ff:ff", "4"),
         ("ip xor vxlan", "14"),
         ("bth.psn not in {1 2}", "34"),
         ("1 lt bth.psn", "23"),

@@ -6,7 +6,7 @@ import sys
 import pytest
 from scapy.layers.inet import ICMP, IP, UDP
 from scapy.layers.inet6 import IPv6
-from scapy.layers.l2 import Dot1Q, Ether
+from scapy.layers.l2 import GRE, Dot1Q, Ether
 from scapy.packet import Packet, Raw, fuzz
 from scapy.utils import PcapReader, rdpcap
 
@@ -163,3 +163,34 @@ def test_import_order_does_not_matter(imports):
     script += "\nprint(AETH in IP(bytes(IP(src='192.0.2.1', dst='192.0.2.2') / UDP() / BTH() / AETH())))"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert (result.stdout, result.stderr) == ("[9, 9, 9]\nTrue\n", "")
+
+
+def test_setting_private_data_replaces_what_was_there():
+    request = rdpcap(str(SAMPLE))[0]
+    request[ib.CMReq].private_data = b"bye"
+    assert bytes(request)[-96:-4] == b"bye".ljust(92, b"\0")
+    with pytest.raises(ValueError, match="both private_data and a layer above"):
+        bytes(ib.CMReq(private_data=b"hello") / ib.IPCM())
+
+
+def test_a_view_sets_its_bits_and_a_computed_field_refuses():
+    assert bytes(ib.AETH(kind="NAK", nak_code="remote access error"))[0] == 0x62
+    assert bytes(ib.CMRej(reason=26, ari_mtu="2048 bytes"))[9:13] == b"\2\0\x1a\x40"
+    with pytest.raises(ValueError, match="worked out from other fields"):
+        ib.CMReq().port = 99
+
+
+def test_an_edited_payload_gets_a_new_pad():
+    packet = Ether(frames_of(SAMPLE)[3])
+    packet[Raw].load = b"abcd"
+    del packet[ib.BTH].icrc, packet[ib.BTH].pad_count, packet[IP].len, packet[UDP].len
+    assert (Ether(bytes(packet))[Raw].load, Ether(bytes(packet)).icrc_status) == (b"abcd", "good")
+
+
+def test_stacks_are_read_back_as_they_were_built():
+    ipoib = ib.LRH() / ib.BTH() / ib.DETH() / ib.IPoIB() / IP(src="192.0.2.1", dst="192.0.2.2") / ICMP()
+    tunnel = IP(src="192.0.2.1", dst="192.0.2.2") / GRE() / ib.GRH() / ib.BTH()
+    query = ib.LRH() / ib.BTH() / ib.DETH() / ib.MAD() / ib.RMPP() / ib.SAHeader() / ib.PathRecord(dlid=6)
+    sweep = ib.LRH() / ib.BTH() / ib.DETH() / ib.DirectedMAD() / ib.DirectedSMP(initial_path="0,1,3") / ib.NodeInfo()
+    for packet in (ipoib, tunnel, query, sweep):
+        assert type(packet)(bytes(packet)).layers() == packet.layers()

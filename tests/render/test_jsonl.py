@@ -14,6 +14,10 @@ def objects(capture, render=whole_frames, **options):
     return [json.loads(line) for line in rendered(capture, render, **options).splitlines()]
 
 
+def _unescaped(member, value):
+    return member.parse(value) if member.kind == "text" else value
+
+
 def rebuilt(frame):
     if "bytes" in frame:
         return bytes.fromhex(frame["bytes"])
@@ -23,7 +27,7 @@ def rebuilt(frame):
         layer = next(each for each in fits if all(field.name in values for field in each.wire if field.bits))
         fields = {each.name: values[each.name] for each in layer.wire if each.name in values}
         fields = {
-            name: bytes.fromhex(value) if layer.fields[name].style == "bytes" else value
+            name: bytes.fromhex(value) if layer.fields[name].style == "bytes" else _unescaped(layer.fields[name], value)
             for name, value in fields.items()
         }
         packet = layer.packet_class(**fields) if packet is None else packet / layer.packet_class(**fields)

@@ -32,9 +32,9 @@ def erf_type(*numbers: int) -> list[After]:
     return [After(parent, is_type & (F("more") == 0)) for parent in ("erf", "erf.extension")]
 
 
-def ethertype(*numbers: int, when: Expr | bool = True, protocol: str | None = None) -> list[After]:
+def ethertype(*numbers: int, when: Expr | bool = True) -> list[After]:
     parents = ("eth", "vlan", "sll", "gre", "ipoib", "rwh")
-    return [After(parent, F("type").one_of(numbers) & when, protocol=protocol) for parent in parents]
+    return [After(parent, F("type").one_of(numbers) & when) for parent in parents]
 
 
 def ip_protocol(*numbers: int) -> list[After]:

@@ -27,6 +27,7 @@ class Gre(Header):
             Hex("key", 32, "Tells flows in one tunnel apart", over=("key_word", 0), ws="key"),
             Uint("sequence", 32, "Counts the tunnel's packets", over=("sequence_word", 0), ws="sequence_number"),
         ],
+        cuts=F("type").one_of([0x88BE, 0x22EB, 0x6558]),  # mirrors often truncate, and few say so
         protocol="GRE",
         headline=True,
         summary=["EtherType {type:words}"],
@@ -50,7 +51,6 @@ def _erspan(after: After) -> Layer:
         "erspan",
         spec="Linux include/net/erspan.h",
         after=[after],
-        cuts=F("truncated") == 1,
         protocol="ERSPAN",
         marks=[Say("ERSPAN session {session}", tone="quiet")],
     )

@@ -1,28 +1,28 @@
 """The vocabulary in which a header is declared."""
 
-from iblayers.declare.expr import HEADER, PAYLOAD, SIZE, SPAN, Choose, Expr, F, Inside, Peek
+from iblayers.declare.expr import HEADER, PAYLOAD, SIZE, SPAN, Choose, Expr, F, GivenLength, Inside, Maybe, Peek, Shared
 from iblayers.declare.fields import (
     AnyIp,
-    Body,
     Crc,
     Flag,
     Flags,
     Gid,
     Hex,
     Ipv4Address,
+    Label,
     Mac,
-    Octets,
     Reserved,
     Uint,
     WireField,
     Word,
-    quoted_text,
-)
+)  # fmt: skip
 from iblayers.declare.header import Header
-from iblayers.declare.layer import After, Layer, Say
+from iblayers.declare.layer import After, Layer, Say, tracked
+from iblayers.declare.octets import Array, Body, Octets, ReservedBytes, Route, Text, Unused, quoted_text
 
 __all__ = [
-    "HEADER", "PAYLOAD", "SIZE", "SPAN", "After", "AnyIp", "Body", "Choose", "Crc", "Expr", "F", "Flag", "Flags", "Gid",
-    "Header", "Hex", "Inside", "Ipv4Address", "Layer", "Mac", "Octets", "Peek", "Reserved", "Say", "Uint", "WireField",
-    "Word", "quoted_text",
+    "HEADER", "PAYLOAD", "SIZE", "SPAN", "After", "AnyIp", "Array", "Body", "Choose", "Crc", "Expr", "F", "Flag",
+    "Flags", "Gid", "GivenLength", "Header", "Hex", "Inside", "Ipv4Address", "Label", "Layer", "Mac", "Maybe",
+    "Octets", "Peek", "Reserved", "ReservedBytes", "Route", "Say", "Shared", "Text", "Uint", "Unused", "WireField",
+    "Word", "quoted_text", "tracked",
 ]  # fmt: skip

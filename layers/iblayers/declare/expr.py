@@ -24,6 +24,7 @@ class Scope(Protocol):
     def peek(self, bit_offset: int, bits: int) -> Any: ...
     def inside(self, key: str) -> Any: ...
     def crc(self, name: str) -> Any: ...
+    def shared(self, expression: Expr) -> Any: ...
     def is_never(self, value: Any) -> bool: ...
     def one_of(self, value: Any, choices: tuple[int, ...]) -> Any: ...
     def choose(self, condition: Any, if_true: Any, if_false: Any) -> Any: ...
@@ -122,6 +123,16 @@ class Inside(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class GivenLength(Expr):
+    """For `computed` alone: how many bytes the user gave a field."""
+
+    name: str
+
+    def evaluate(self, scope: Any) -> int:
+        return len(scope.packet.getfieldval(self.name))
+
+
+@dataclass(frozen=True, eq=False)
 class RightCrc(Expr):
     """The value that a CRC field should hold; absent if any of its input was not captured."""
 
@@ -171,22 +182,42 @@ class Choose(Expr):
         return (self.condition, self.if_true, self.if_false)
 
 
-def own_fields(operand: Operand | None) -> Iterator[str]:
+@dataclass(frozen=True, eq=False)
+class Shared(Expr):
+    """A part of many expressions, which is worth evaluating only once."""
+
+    expression: Expr
+
+    def evaluate(self, scope: Scope) -> Any:
+        return scope.shared(self.expression)
+
+    def parts(self) -> tuple[Operand, ...]:
+        return (self.expression,)
+
+
+def own_fields(operand: Operand | None) -> frozenset[str]:
     """The fields of its own header without which an expression has no value."""
-    if type(operand) is F and "." not in operand.name:
-        yield operand.name
-    elif isinstance(operand, Expr):
-        for part in operand.parts():
-            yield from own_fields(part)
+    if not isinstance(operand, Expr):
+        return frozenset()
+    if id(operand) not in _OWN_FIELDS:
+        own = {operand.name} if type(operand) is F and "." not in operand.name else set()
+        _OWN_FIELDS[id(operand)] = operand, frozenset(own.union(*map(own_fields, operand.parts())))
+    return _OWN_FIELDS[id(operand)][1]
+
+
+# By identity, since == builds an expression. Holding the expression keeps its identity from being reused.
+_OWN_FIELDS: dict[int, tuple[Expr, frozenset[str]]] = {}
 
 
 def constraints(condition: Operand) -> Iterator[tuple[str, tuple[int, ...]]]:
     """Fields that a condition pins to a few values, with those values."""
     match condition:
         case OneOf(F(name), choices):
-            yield name, choices
+            yield name, tuple(each for each in choices if each >= 0)  # -1 stands for an absent field
         case Operation(operator.eq, (F(name), int(value))):
             yield name, (value,)
+        case Shared(expression):
+            yield from constraints(expression)
         case Operation(operator.and_, (left, right)):
             yield from constraints(left)
             yield from constraints(right)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
@@ -10,9 +9,8 @@ from typing import Any, ClassVar, Literal, TypedDict, Unpack
 
 from scapy.fields import BitField, Field
 from scapy.packet import Packet
-from scapy.volatile import RandBin, VolatileValue
 
-from iblayers.declare.expr import Choose, Expr, Maybe, Operand, RightCrc, evaluate
+from iblayers.declare.expr import Choose, Expr, Maybe, Operand, RightCrc
 
 Place = Literal["head", "body", "trailer", "padding"]
 Style = Literal["decimal", "hex", "bytes", "seconds", "timestamp", "string", "custom"]
@@ -36,12 +34,6 @@ def plain_name(text: str) -> str:
     return re.sub(r"[^0-9a-z]", "", text.lower())
 
 
-def printable(data: bytes) -> str:
-    """Text from a packet, with whatever could steer a terminal written as an escape."""
-    text = data.decode("utf-8", "backslashreplace")
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-
-
 class WireField(Field[Any, Any]):
     __slots__ = ["__dict__"]  # Scapy gives a field class no attributes unless it asks
     style: ClassVar[Style] = "custom"
@@ -50,6 +42,8 @@ class WireField(Field[Any, Any]):
     """Width; 0 when `length` decides it."""
     length: Expr | None = None
     little = False
+    is_filler = False
+    """It has no meaning, so it is shown only where it is not zero."""
 
     def _declare(self, name: str, bits: int, meaning: str, options: Options) -> None:
         # A dotted name, such as "icrc.status", stands outside the layer's own prefix.
@@ -108,6 +102,8 @@ class Uint(WireField, BitField):
     def parse(self, text: str) -> int:
         if re.fullmatch(r"0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|0+|[1-9][0-9]*", text):
             return self.fit(int(text, 0))
+        if re.fullmatch(r"[0-9a-fA-F]{2}(:[0-9a-fA-F]{2})+", text):  # Wireshark has some of these as bytes
+            return self.fit(int(text.replace(":", ""), 16))
         if re.fullmatch(r"0[0-9]+", text):
             raise ValueError(f"{text} could be octal or decimal: drop the leading 0, or write 0o")
         for value, name in self.names.items():
@@ -143,6 +139,8 @@ class Hex(Uint):
 class Reserved(Hex):
     """Bits to be sent as zero. A header numbers its reserved fields from 1."""
 
+    is_filler = True
+
     def __init__(self, bits: int) -> None:
         super().__init__("reserved", bits, "Reserved; sent as zero")
 
@@ -160,9 +158,11 @@ class Flag(Uint):
 class Flags(Hex):
     """A bit mask; `words` names each bit by its value."""
 
+    separator = ", "
+
     def words(self, value: int) -> str | None:
         set_bits = (1 << bit for bit in range(self.bits) if value >> bit & 1)
-        return ", ".join(self.names.get(mask, hex(mask)) for mask in set_bits) or None
+        return self.separator.join(self.names.get(mask, hex(mask)) for mask in set_bits) or None
 
 
 class Word(Uint):
@@ -248,59 +248,6 @@ class AnyIp(Gid):
         return socket.inet_ntop(socket.AF_INET, value.to_bytes(4)) if is_ipv4 else super().show(value)
 
 
-class Octets(WireField):
-    """Bytes, of a fixed length or one that other fields give. A short value is padded with zeros."""
-
-    style: ClassVar[Style] = "bytes"
-    kind: ClassVar[str] = "bytes"
-
-    def __init__(self, name: str, length: Operand, meaning: str, **options: Unpack[Options]) -> None:
-        self.bits, self.length = (0, length) if isinstance(length, Expr) else (8 * length, None)
-        Field.__init__(self, name, b"", f"{self.bits // 8}s")
-        self._declare(name, self.bits, meaning, options)
-
-    def show(self, value: bytes) -> str:
-        return value.hex()
-
-    def parse(self, text: str) -> bytes:
-        try:
-            return bytes.fromhex(re.sub("[:.-]", "", text.removeprefix("0x")))
-        except ValueError:
-            raise ValueError(f"{text!r} is not bytes: write pairs of hex digits, or text in quotes") from None
-
-    def phrase(self, value: bytes) -> str | None:
-        return self.words(value) if self.has_words else self.show(value)
-
-    def any2i(self, pkt: Packet | None, x: Any) -> Any:
-        value = x.encode() if isinstance(x, str) else bytes(x) if isinstance(x, Packet | bytearray) else x
-        if isinstance(value, bytes) and 0 < self.bits < 8 * len(value):
-            raise ValueError(f"{len(value)} bytes do not fit the {self.bits // 8} of {self.name}")
-        return value
-
-    def getfield(self, pkt: Any, s: bytes) -> tuple[bytes, bytes]:
-        size = self.bits // 8 if self.length is None else evaluate(self.length, pkt.scope())
-        if not 0 <= size <= len(s):
-            raise ValueError(f"{self.name} needs {size} bytes, and {len(s)} are left")
-        return s[size:], s[:size]
-
-    def addfield(self, pkt: Packet, s: bytes, val: Any) -> bytes:
-        return s + bytes(val or b"").ljust(self.bits // 8, b"\0")
-
-    def randval(self) -> VolatileValue[Any]:
-        return RandBin(self.bits // 8)
-
-
-class Body(Octets):
-    """A name for the payload. In Scapy it holds the bytes unless a next layer takes them."""
-
-    def __init__(self, name: str, meaning: str, **options: Unpack[Options]) -> None:
-        options["place"] = "body"
-        super().__init__(name, 0, meaning, **options)
-
-    def i2h(self, pkt: Packet | None, x: Any) -> Any:
-        return x or (pkt.payload.do_build() if pkt else b"")
-
-
 class Label(WireField):
     """Text that the dissector writes itself."""
 
@@ -350,10 +297,3 @@ class Crc(Hex):
             Word(f"{prefix}status", 2, f"Whether the {title} matches the packet", value=status, words=states),
             Hex(f"{prefix}expected", self.bits, f"The right {title}, if it is bad", value=right, when=status == 1),
         ]
-
-
-@functools.lru_cache(maxsize=4096)
-def quoted_text(data: bytes) -> str | None:
-    """Opaque bytes as a quoted string, if they are plainly ASCII text followed by zeros."""
-    text = re.fullmatch(rb"([ -~]{2,})\0*", data)
-    return f'"{text[1].decode()}"' if text else None

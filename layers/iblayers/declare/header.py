@@ -10,9 +10,10 @@ from scapy.config import conf
 from scapy.fields import RawVal
 from scapy.packet import Packet
 
-from iblayers.declare.expr import ABSENT, MeasureName, Operand, constraints, evaluate, own_fields
-from iblayers.declare.fields import Crc, WireField
+from iblayers.declare.expr import ABSENT, Expr, MeasureName, Operand, constraints, evaluate, own_fields
+from iblayers.declare.fields import Crc, Uint, WireField
 from iblayers.declare.layer import RULES, Layer, find_field
+from iblayers.declare.octets import Octets
 
 TWINS: dict[type[Packet], Layer] = {}
 """Scapy's own classes for headers that are declared here too."""
@@ -69,7 +70,7 @@ class PacketScope:
         if not width or skip + width > bits:
             return None
         part: int = number >> (bits - skip - width) & ((1 << width) - 1)
-        return part.to_bytes(width // 8) if member.kind in ("bytes", "text") else part
+        return part.to_bytes(width // 8) if isinstance(member, Octets) else part
 
     def encode(self, members: list[WireField]) -> bytes:
         data = b""
@@ -130,6 +131,9 @@ class PacketScope:
                     value = member.function(member.starts[layer.key] + built[:end])
                     return int.from_bytes(value.to_bytes(member.bits // 8, "little"))
         return ABSENT
+
+    def shared(self, expression: Expr) -> Any:
+        return expression.evaluate(self)
 
     def is_never(self, value: int) -> bool:
         return not value
@@ -193,6 +197,31 @@ class Header(Packet, metaclass=_Declares):
     layer: ClassVar[Layer]
     match_subclass = True
 
+    def __init__(self, *arguments: Any, **values: Any) -> None:
+        derived = {name: values.pop(name) for name in list(values) if self._is_derived(name)}
+        super().__init__(*arguments, **values)
+        for name, value in derived.items():
+            self.setfieldval(name, value)
+
+    def _is_derived(self, name: str) -> bool:
+        return name in self.layer.fields and self.layer.fields[name] not in self.layer.wire
+
+    def setfieldval(self, attr: str, val: Any) -> None:
+        """Setting the body replaces the layers above, and setting a view sets its bits in the field that it views."""
+        if self.layer.body and attr == self.layer.body.name:
+            self.remove_payload()
+        if not self._is_derived(attr):
+            return super().setfieldval(attr, val)
+        member = self.layer.fields[attr]
+        if member.over is None or not isinstance(member, Uint):
+            raise ValueError(f"{attr} is worked out from other fields of {self.name}; set those")
+        (name, skip), whole = member.over, self.scope().value(self.layer.fields[member.over[0]])
+        size = max(len(whole), -(-(skip + member.bits) // 8)) if isinstance(whole, bytes) else 0
+        number = int.from_bytes(whole.ljust(size, b"\0")) if size else whole
+        shift = (8 * size or self.layer.fields[name].bits) - skip - member.bits
+        number = number & ~((1 << member.bits) - 1 << shift) | member.any2i(self, val) << shift
+        return super().setfieldval(name, number.to_bytes(size) if size else number)
+
     def scope(self, payload: bytes | None = None) -> PacketScope:
         return PacketScope(self, payload, self._payload_missing())
 
@@ -203,12 +232,11 @@ class Header(Packet, metaclass=_Declares):
             return 0
 
     def __getattr__(self, attr: str) -> Any:
-        member = self.layer.fields.get(attr)
-        if member is None or member in self.layer.wire:
+        if not self._is_derived(attr):
             return super().__getattr__(attr)
-        scope = self.scope()
+        member, scope = self.layer.fields[attr], self.scope()
         value = scope.value(member) if scope.applies(member) else None
-        return member.show(value) if value is not None and member.kind in ("word", "address") else value
+        return None if value is None else member.show(value) if member.kind == "word" else member.i2h(self, value)
 
     def do_dissect(self, s: bytes) -> bytes:
         """Read the header and the trailers, and return the payload."""
@@ -227,6 +255,8 @@ class Header(Packet, metaclass=_Declares):
         for member, size in zip(trailers, sizes, strict=True):
             data = s[offset : offset + size]
             self.fields[member.name] = member.getfield(self, data)[1] if len(data) == size else RawVal(data)
+            if member.length is not None and data == bytes(size):
+                del self.fields[member.name]  # an ordinary pad follows its count when the packet is edited
             offset += size
         if self.layer.length is not None and end != len(s):
             self.fields["padding"] = s[end:]
@@ -278,8 +308,12 @@ class Header(Packet, metaclass=_Declares):
     def filled(self, payload: bytes) -> bytes:
         """The body and the payload, with zeros up to a fixed length. `padding=b""` keeps a packet short."""
         body, length = self.layer.body, self.layer.length
-        if body:
-            payload = bytes(self.getfieldval(body.name) or b"") + payload
+        if body and (own := bytes(self.getfieldval(body.name) or b"")):
+            if payload:
+                raise ValueError(
+                    f"{self.name} has both {body.name} and a layer above it; give the bytes to the last layer"
+                )
+            payload = own
         if not isinstance(length, int) or self.getfieldval("padding") == b"":
             return payload
         room = length - (self.layer.header_end.bit + self.layer.trailers_end.bit) // 8

@@ -8,7 +8,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from iblayers.declare.expr import Expr, Operand
-from iblayers.declare.fields import Octets, Reserved, WireField
+from iblayers.declare.fields import WireField
+from iblayers.declare.octets import Octets
 
 Tone = Literal["error", "warning", "setup", "management", "quiet"]
 
@@ -30,7 +31,7 @@ class After:
 
 @dataclass(frozen=True, eq=False)
 class Say:
-    """A clause of a summary: `{field}` is a bare value and `{field:words}` the value in words.
+    """A clause of a summary: `{field}` is a bare value, `{field:words}` the value in words, and `{field:both}` both.
 
     The clause is left out if `when` fails or a field in it is absent.
     """
@@ -60,6 +61,10 @@ class Layer:
     """Counts of trailing bytes that capture tools drop from a sound packet."""
     cuts: Expr | None = None
     """Holds where the payload is only the front of a packet."""
+    repeats: bool = False
+    """A frame can hold several, without a tunnel."""
+    hushes: Expr | None = None
+    """Holds where the layers above are left out of the summary."""
     derived: Sequence[WireField] = ()
     protocol: str | None = None
     addresses: tuple[str, str] | None = None
@@ -91,7 +96,7 @@ class Layer:
         if self.length is not None and not self.placed("padding"):
             meaning = "Bytes after the end of this packet, such as Ethernet padding or an FCS"
             self.wire.append(Octets("padding", 0, meaning, place="padding", default=None))
-        for number, reserved in enumerate((each for each in self.wire if isinstance(each, Reserved)), 1):
+        for number, reserved in enumerate((each for each in self.wire if each.name.startswith("reserved")), 1):
             reserved.name = reserved.declared_name = f"reserved{number}"
         self.fields = {each.name: each for each in (*self.wire, *self.derived)}
         self.positions = {}
@@ -100,8 +105,11 @@ class Layer:
         self.body = next(iter(self.placed("body")), None)
         LAYERS.append(self)
         for rule in self.after:
-            RULES[rule.parent].append((rule, self))
-            RULES[rule.parent].sort(key=lambda entry: entry[0].fallback)
+            self.follow(rule)
+
+    def follow(self, rule: After) -> None:
+        RULES[rule.parent].append((rule, self))
+        RULES[rule.parent].sort(key=lambda entry: entry[0].fallback)
 
     def _lay_out(self, fields: Iterable[WireField]) -> Position:
         position = Position(0, ())
@@ -128,6 +136,12 @@ class Layer:
 LAYERS: list[Layer] = []
 RULES: defaultdict[str, list[tuple[After, Layer]]] = defaultdict(list)
 """By the key of a layer: the layers that may follow it, in the order to try them."""
+
+
+def tracked(title: str, layer: Layer) -> Layer:
+    """Declare a layer that has no bytes of its own: a dissector works it out from several packets."""
+    layer.declare(title, [])
+    return layer
 
 
 def find_field(name: str) -> tuple[Layer, WireField]:

@@ -1,0 +1,232 @@
+"""Pairs management requests with their responses."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ibdissect.capture.batch import NANOSECONDS, NO_TIME
+from ibdissect.dissect.dissection import Dissection
+from ibdissect.dissect.summary import Summary
+from ibdissect.dissect.table import Table
+from ibdissect.track.rows import addresses, in_order, rows_where
+from iblayers.mad import DIRECTED_SMP, MAD, RESPONSE, SEND, TRAP_REPRESS, DirectedMAD
+from iblayers.management import rmpp
+
+Content = TypeVar("Content")
+
+MAX_PENDING = 65_536
+"""Requests that wait for an answer. Past this, the oldest counts as unanswered."""
+PATIENCE_NANOSECONDS = 120 * NANOSECONDS
+_LINGER_NANOSECONDS, _LINGER_COUNT = 10 * NANOSECONDS, 1024
+"""How long an answered transaction stays open for its last ACK and for duplicates."""
+_MAX_HELD_BACK = 8192
+"""Finished transactions that wait behind a pending one, so as to come out in order."""
+
+
+class _Mad(NamedTuple):
+    frame: int
+    time: int
+    src: int
+    dst: int
+    tid: int
+    mgmt_class: int
+    method: int
+    attribute: int
+    modifier: int
+    status: int
+    rmpp_type: int
+    rmpp_status: int
+    segment: int
+    digest: int
+    is_whole: bool
+    """It is a message by itself, or completes one."""
+    source: str
+    destination: str
+
+
+@dataclass
+class Transaction(Generic[Content]):
+    tid: int
+    mgmt_class: int
+    requester: str
+    responder: str
+    time: int
+    """Since the start of the capture."""
+    frames: list[int] = field(default_factory=list)
+    request: _Mad | None = None
+    response: _Mad | None = None
+    query: Content | None = None
+    answer: Content | None = None
+    retries: int = 0
+    latency: int | None = None
+    """From the last sending of the request to the first sign of the response."""
+    is_answered: bool = False
+    stop: _Mad | None = None
+    segments: set[int] = field(default_factory=set)
+    is_given_up: bool = False
+    last_time: int = NO_TIME
+    last_asked: int = NO_TIME
+
+    @property
+    def first(self) -> _Mad:
+        first = self.request or self.response or self.stop
+        assert first
+        return first
+
+    @property
+    def state(self) -> str:
+        if self.is_answered:
+            return "answered"
+        if self.stop:
+            return "aborted"
+        if self.segments:
+            return "incomplete"
+        return "sent" if self.first.method == SEND else "unanswered"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state in ("answered", "aborted", "sent")
+
+    def first_missing(self) -> int:
+        return next(number for number in range(1, len(self.segments) + 2) if number not in self.segments)
+
+
+class Transactions(Generic[Content]):
+    """`contents` gives, by frame, whatever the caller wants to keep of the attribute or records in it."""
+
+    def __init__(self, contents: Callable[[Dissection], Mapping[int, Content]]) -> None:
+        self.contents, self.count = contents, 0
+        self.waiting: OrderedDict[int, Transaction[Content]] = OrderedDict()
+        """Not yet given out, by the number of their first frame."""
+        self.overtaken: OrderedDict[int, Transaction[Content]] = OrderedDict()
+        self.open: dict[tuple[int, int, int], Transaction[Content]] = {}
+        self.keys: dict[int, tuple[int, int, int]] = {}
+
+    def update(self, dissection: Dissection) -> Iterator[Transaction[Content]]:
+        """The transactions that no later frame can change."""
+        tables = list(dissection.tables(MAD.layer, DirectedMAD.layer))
+        if not tables:
+            return
+        contents, batch = self.contents(dissection), dissection.batch
+        for row in in_order(_rows(dissection, table) for table in tables):
+            mad = _Mad(batch.first_number + row[0], *row[4:])
+            self._add(mad, contents.get(row[0]), batch.first_time)
+            yield from self._ripe(mad.time)
+
+    def finish(self) -> list[Transaction[Content]]:
+        return [*self.overtaken.values(), *self.waiting.values()]
+
+    def _add(self, mad: _Mad, content: Content | None, first_time: int) -> None:
+        is_data = mad.rmpp_type in (-1, rmpp.DATA)
+        is_response = bool(mad.method & RESPONSE) or mad.method == TRAP_REPRESS
+        # An ACK flips the response bit, so it goes the way that its method says.
+        requester = 0 if mad.mgmt_class == DIRECTED_SMP else mad.dst if is_response else mad.src
+        key = (mad.mgmt_class, mad.tid, requester)
+        transaction, is_request = self.open.get(key), is_data and not is_response
+        if transaction is None and not is_request:
+            # Linux fills in a TID's upper half as it sends, so a request captured above the kernel lacks it.
+            transaction = self.open.get((mad.mgmt_class, mad.tid & 0xFFFF_FFFF, requester))
+        if transaction is None or (is_request and not _continues(transaction, mad)):
+            ends = (mad.destination, mad.source) if is_response else (mad.source, mad.destination)
+            time = NO_TIME if mad.time == NO_TIME else mad.time - first_time
+            transaction = self.open[key] = self.waiting[mad.frame] = Transaction(mad.tid, mad.mgmt_class, *ends, time)
+            self.keys[mad.frame] = key
+            self.count += 1
+        transaction.frames.append(mad.frame)
+        transaction.last_time = mad.time
+        if mad.rmpp_type in (rmpp.STOP, rmpp.ABORT):
+            transaction.stop = mad
+        elif not is_data:
+            if not (transaction.request or transaction.response):  # only the ACKs were captured
+                transaction.request = mad._replace(method=mad.method & ~RESPONSE)
+                transaction.segments.add(0)
+        elif is_response:
+            _answer(transaction, mad, content)
+        else:
+            _ask(transaction, mad, content)
+
+    def _ripe(self, now: int) -> Iterator[Transaction[Content]]:
+        for queue, limit in ((self.waiting, _MAX_HELD_BACK), (self.overtaken, MAX_PENDING - _MAX_HELD_BACK)):
+            while queue:
+                number, oldest = next(iter(queue.items()))
+                idle = 0 if NO_TIME in (now, oldest.last_time) else now - oldest.last_time
+                if oldest.is_finished:
+                    is_ripe = idle > _LINGER_NANOSECONDS or len(queue) > _LINGER_COUNT
+                else:
+                    is_ripe = idle > PATIENCE_NANOSECONDS
+                if not is_ripe and len(queue) <= limit:
+                    break
+                del queue[number]
+                if not is_ripe and queue is self.waiting:
+                    self.overtaken[number] = oldest
+                    continue
+                oldest.is_given_up = not is_ripe
+                if self.open.get(key := self.keys.pop(number)) is oldest:
+                    del self.open[key]
+                yield oldest
+
+
+def _continues(transaction: Transaction[Any], mad: _Mad) -> bool:
+    """Whether a request is a retry or a further segment, and not a new use of the TID."""
+    earlier = transaction.request
+    if earlier is None or transaction.is_finished:
+        return False
+    is_same_kind = (earlier.method, earlier.attribute, earlier.modifier) == (mad.method, mad.attribute, mad.modifier)
+    return is_same_kind and (mad.rmpp_type == rmpp.DATA or earlier.digest == mad.digest)
+
+
+def _ask(transaction: Transaction[Content], mad: _Mad, content: Content | None) -> None:
+    if transaction.request and (mad.rmpp_type != rmpp.DATA or (mad.segment == 1 and not transaction.segments)):
+        transaction.retries += 1
+    transaction.request, transaction.last_asked = transaction.request or mad, mad.time
+    if mad.is_whole:
+        transaction.query = content
+        transaction.segments.clear()
+    elif transaction.query is None:
+        transaction.segments.add(mad.segment)
+
+
+def _answer(transaction: Transaction[Content], mad: _Mad, content: Content | None) -> None:
+    if transaction.response is None:
+        transaction.response = mad
+        transaction.segments.clear()
+        if NO_TIME not in (mad.time, transaction.last_asked):
+            transaction.latency = mad.time - transaction.last_asked
+    if mad.is_whole and not transaction.is_answered:
+        transaction.is_answered, transaction.answer = True, content
+        transaction.segments.clear()
+    elif not transaction.is_answered:
+        transaction.segments.add(mad.segment)
+
+
+def _rows(dissection: Dissection, table: Table) -> Iterable[tuple[Any, ...]]:
+    count = len(dissection.batch)
+    kind, status, segment, is_whole = (
+        np.full(count, -1),
+        np.zeros(count, int),
+        np.zeros(count, int),
+        np.ones(count, bool),
+    )
+    for header in dissection.tables(rmpp.RMPP.layer):
+        is_active = header.number("flags") & rmpp.ACTIVE != 0
+        is_active &= header.number("flags") >= 0
+        kind[header.frame] = np.where(is_active, np.maximum(header.number("type"), 0), -1)
+        status[header.frame], segment[header.frame] = header.number("status"), header.number("segment")
+        is_whole[header.frame] = ~is_active
+    for message in dissection.tables(rmpp.MESSAGE):
+        is_whole[message.frame] = True
+    ends = np.minimum(table.payload_end, table.limit).tolist()
+    digest = np.array([hash(table.buffer[a:b].tobytes()) for a, b in zip(table.header_end.tolist(), ends, strict=True)])
+    frame = table.frame
+    return rows_where(
+        table,
+        table.sound,
+        *(dissection.batch.packets.time[frame], *addresses(table), "tid", "mgmt_class", "method", "attribute"),
+        *("attribute_modifier", "status", kind[frame], status[frame], segment[frame], digest, is_whole[frame]),
+        *(texts.fill_null("-").to_numpy()[frame] for texts in Summary(dissection).addresses()),
+    )

@@ -1,0 +1,186 @@
+"""Management transactions as text or JSON."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ibdissect.analyse.qos import Path, Paths, Verdict, verdicts
+from ibdissect.analyse.qos_policy import Rule
+from ibdissect.analyse.transactions import Transaction
+from ibdissect.capture.batch import NANOSECONDS, NO_TIME
+from ibdissect.dissect.dissection import Dissection
+from ibdissect.dissect.summary import Palette, paint
+from ibdissect.render.records import SEPARATOR, Contents, all_cells, contents_by_frame, json_members, key_cells
+from iblayers.mad import MAD, TRAP
+from iblayers.management.rmpp import RMPP
+from iblayers.units import duration
+
+_FIELDS = MAD.layer.fields
+_NOTHING = Contents([], "", "")
+
+
+class Kept(NamedTuple):
+    contents: Contents
+    paths: Sequence[Path]
+
+
+def _status(transaction: Transaction[Kept]) -> str:
+    """`success`, the error in words, or why there is no answer."""
+    if transaction.is_answered and transaction.response:
+        status = transaction.response.status
+        return _FIELDS["outcome"].show(transaction.mgmt_class << 16 | status)
+    return transaction.state
+
+
+def _detail(transaction: Transaction[Kept]) -> str | None:
+    if transaction.state == "aborted" and transaction.stop:
+        kind, status = RMPP.layer.fields["type"], RMPP.layer.fields["status"]
+        return f"RMPP {kind.phrase(transaction.stop.rmpp_type)}: {status.phrase(transaction.stop.rmpp_status)}"
+    if transaction.state == "incomplete":
+        return f"segment {transaction.first_missing()} is missing"
+    if transaction.is_given_up:
+        return "given up at the limit of pending requests"
+    return None if transaction.request else "its request is not in the capture"
+
+
+def _runs(frames: list[int]) -> str:
+    """1-3,7"""
+    runs: list[list[int]] = []
+    for frame in frames:
+        if runs and runs[-1][1] == frame - 1:
+            runs[-1][1] = frame
+        else:
+            runs.append([frame, frame])
+    if len(runs) > 3:
+        return f"{frames[0]}..{frames[-1]}"
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def _pairs(record: str) -> dict[str, str]:
+    parts = record.split(SEPARATOR)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def _table(records: list[str], palette: Palette) -> Iterator[str]:
+    rows = [_pairs(record) for record in records]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    short = [name.rpartition(".")[2] for name in names]
+    titles = [each if short.count(each) == 1 else name for name, each in zip(names, short, strict=True)]
+    cells = [titles, *([row.get(name, "-") for name in names] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for index, line in enumerate(cells):
+        yield paint("  ".join(map(str.ljust, line, widths)).rstrip(), None if index else "title", palette)
+
+
+def _listing(title: str, records: list[str], palette: Palette) -> Iterator[str]:
+    for number, record in enumerate(records, 1):
+        yield paint(f"{title} {number}" if len(records) > 1 else title, "title", palette)
+        pairs = _pairs(record)
+        width = max(map(len, pairs))
+        yield from (f"  {name:{width}}  {value}" for name, value in pairs.items())
+
+
+def _qos_line(verdict: Verdict, palette: Palette) -> str:
+    rule = f"line {verdict.rule.line} ({verdict.rule.text})"
+    count = f" in {verdict.paths} paths" if verdict.paths > 1 else ""
+    answer = (
+        "no path was returned" if verdict.answered_sl is None else f"the answer has SL {verdict.answered_sl}{count}"
+    )
+    if verdict.lacks:
+        return paint(
+            f"QoS: cannot tell whether {rule} matches: the capture lacks {verdict.lacks}; {answer}", "warning", palette
+        )
+    gives = "sets no SL" if verdict.rule.sl is None else f"gives SL {verdict.rule.sl}"
+    judgement = {True: ", which agrees", False: ", which DISAGREES", None: ""}[verdict.agrees]
+    return paint(f"QoS: {rule} {gives}; {answer}{judgement}", "error" if verdict.agrees is False else None, palette)
+
+
+class TransactionRenderer:
+    def __init__(self, as_json: bool, verbose: bool, palette: Palette, policy: list[Rule] | None) -> None:
+        self.as_json, self.verbose, self.palette, self.policy = as_json, verbose, palette, policy
+        self.paths = Paths()
+
+    def keep(self, dissection: Dissection) -> dict[int, Kept]:
+        fields_as = json_members if self.as_json else all_cells if self.verbose else key_cells
+        contents = contents_by_frame(dissection, fields_as, summarise=not self.as_json)
+        paths = self.paths.by_frame(dissection) if self.policy else {}
+        return {frame: Kept(each, paths.get(frame, ())) for frame, each in contents.items()}
+
+    def __call__(self, transaction: Transaction[Kept]) -> str:
+        query, answer = (kept.contents if kept else _NOTHING for kept in (transaction.query, transaction.answer))
+        qos = []
+        if self.policy and transaction.query and transaction.query.paths:
+            qos = verdicts(
+                self.policy, transaction.query.paths[0], list(transaction.answer.paths if transaction.answer else ())
+            )
+        return (self._json if self.as_json else self._text)(transaction, query, answer, qos)
+
+    def _json(self, transaction: Transaction[Kept], query: Contents, answer: Contents, qos: list[Verdict]) -> str:
+        first = transaction.first
+        known: dict[str, Any] = {
+            "tid": f"{transaction.tid:#018x}",
+            "class": _FIELDS["mgmt_class"].phrase(transaction.mgmt_class),
+            "method": _FIELDS["method"].phrase(first.method),
+            "attribute": _FIELDS["attribute"].show(first.attribute),
+            "attribute_modifier": first.modifier,
+            "requester": transaction.requester,
+            "responder": transaction.responder,
+            "path": query.path or answer.path or None,
+            "state": transaction.state,
+            "status": _status(transaction),
+            "status_code": transaction.response.status if transaction.response else None,
+            "detail": _detail(transaction),
+            "frames": transaction.frames,
+            "time": None if transaction.time == NO_TIME else transaction.time / NANOSECONDS,
+            "latency": None if transaction.latency is None else transaction.latency / NANOSECONDS,
+            "retries": transaction.retries,
+        }
+        if self.policy:
+            known["qos"] = [
+                {"line": each.rule.line, "rule": each.rule.text, "sl": each.rule.sl, "lacks": each.lacks}
+                | {"answered_sl": each.answered_sl, "paths": each.paths, "agrees": each.agrees}
+                for each in qos
+            ]
+        asked = f"{{{query.records[0][1:]}}}" if query.records else "null"
+        records = ",".join(f"{{{record[1:]}}}" for record in answer.records)
+        unclosed = json.dumps(known, ensure_ascii=False, separators=(",", ":"))[:-1]
+        return f'{unclosed},"query":{asked},"records":[{records}]}}\n'
+
+    def _text(self, transaction: Transaction[Kept], query: Contents, answer: Contents, qos: list[Verdict]) -> str:
+        first, status, path = transaction.first, _status(transaction), query.path or answer.path
+        is_fine = status in ("success", "sent")
+        outcome = (
+            {"answered": "repressed", "unanswered": "not repressed"}.get(transaction.state, status)
+            if first.method == TRAP
+            else status
+        )
+        if transaction.latency is not None and transaction.is_answered:
+            outcome += f" in {duration(transaction.latency / NANOSECONDS)}"
+        notes = [outcome, _detail(transaction)]
+        if transaction.retries:
+            notes.append(f"{transaction.retries} {'retry' if transaction.retries == 1 else 'retries'}")
+        is_table = first.method & 0x7F in (0x12, 0x13, 0x14)
+        if transaction.is_answered and (is_table or len(answer.records) > 1):
+            notes.append(f"{len(answer.records)} record{'s' * (len(answer.records) != 1)}")
+        time = "-" if transaction.time == NO_TIME else f"{transaction.time / NANOSECONDS:.6f}"
+        ends = f"path {path}" if path else f"{transaction.requester} → {transaction.responder}"
+        request = (
+            f"{_FIELDS['mgmt_class'].phrase(transaction.mgmt_class)} {_FIELDS['method'].phrase(first.method)}"
+            f"({_FIELDS['attribute'].show(first.attribute)}){f' {query.summary}' if query.summary else ''}"
+        )
+        line = paint(f"{_runs(transaction.frames):>9} {time:>10}", "quiet", self.palette)
+        line += (
+            f" {ends:17} {request}: {paint(', '.join(filter(None, notes)), None if is_fine else 'error', self.palette)}"
+        )
+        below: list[str] = []
+        if self.verbose:
+            below += [
+                *_listing("Request", query.records, self.palette),
+                *_listing("Record", answer.records, self.palette),
+            ]
+        elif answer.records and (is_table or len(answer.records) > 1):
+            below += _table(answer.records, self.palette)
+        elif answer.summary and answer.summary != query.summary:
+            below.append(answer.summary)
+        below += [_qos_line(verdict, self.palette) for verdict in qos]
+        return "".join(f"{each}\n" for each in (line, *(f"{'':12}{each}" for each in below)))

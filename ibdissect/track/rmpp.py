@@ -1,0 +1,189 @@
+"""Reassembles RMPP transfers. A message belongs to the frame that completes it, and one with a hole is never made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ibdissect.capture.batch import NANOSECONDS, NO_TIME
+from ibdissect.dissect.dissection import Dissection, Further
+from ibdissect.dissect.table import Column, Table
+from ibdissect.track.rows import Findings, addresses, in_order, rows_where, tracked_table
+from iblayers.mad import RESPONSE, SA
+from iblayers.management import rmpp
+from iblayers.management.class_headers import RECORD, DevMgt, SAHeader, Vendor
+from iblayers.management.rmpp import ABORT, ACTIVE, CLASS_HEADER_BYTES, DATA, FIRST, LAST, PAYLOAD_BYTES, STOP
+
+MAX_TRANSFERS = 16_384
+MAX_BYTES = 64 << 20
+_SEGMENT_COST = PAYLOAD_BYTES + 100  # with what Python needs to hold it
+# Linux gives a transfer 40 s, and answers duplicates for 10 s after it.
+_PENDING_NANOSECONDS, _DONE_NANOSECONDS = 40 * NANOSECONDS, 10 * NANOSECONDS
+_DUPLICATE, _GAP, _BREACH = range(3)
+_BAD = 1
+
+Key = tuple[int, int, int, int, int]
+"""Source, destination, TID, class, and whether it is a response."""
+
+
+@dataclass(slots=True)
+class _Transfer:
+    first_frame: int
+    last_time: int
+    segments: dict[int, bytes] = field(default_factory=dict)
+    suspect: set[int] = field(default_factory=set)
+    """Segments that had a bad ICRC, and give way to a good copy."""
+    needed: int = 1
+    """The first segment that is missing."""
+    last: int = 0
+    """The number of the last segment, once it has been seen."""
+    last_length: int = 0
+    total_length: int = 0
+    stride: int = 0
+    is_done: bool = False
+    is_asked_again: bool = False
+
+
+class Transfers:
+    def __init__(self) -> None:
+        self.transfers: dict[Key, _Transfer] = {}
+        self.held = 0
+
+    def update(self, dissection: Dissection) -> Iterator[Further]:
+        tables = list(dissection.tables(SAHeader.layer, DevMgt.layer, Vendor.layer, rmpp.RMPP.layer))
+        if not tables:
+            return
+        self.remarks, self.messages = Findings(rmpp.REMARK), Findings(rmpp.MESSAGE)
+        self.strides: dict[tuple[Table, int], int] = {}
+        first_number = dissection.batch.first_number
+        rows = in_order(self._rows(dissection, table) for table in tables)
+        for frame, _, table, row, kind, src, dst, tid, mgmt_class, method, *segment in rows:
+            key, answer = (
+                (src, dst, tid, mgmt_class, method & RESPONSE),
+                (dst, src, tid, mgmt_class, ~method & RESPONSE),
+            )
+            if kind in (STOP, ABORT):
+                self._forget(key)
+                self._forget(answer)
+                continue
+            if not method & RESPONSE and (earlier := self.transfers.get(answer)):
+                earlier.is_asked_again = True
+            if kind == DATA:
+                self._segment(key, first_number + frame, table, row, *segment)
+        yield from self.remarks.further()
+        for messages in self.messages.tables():
+            yield Further(messages)
+            yield from self._records(messages)
+
+    def _rows(self, dissection: Dissection, table: Table) -> Iterable[tuple[Any, ...]]:
+        kind, flags, method = (table.number(name) for name in ("rmpp.type", "rmpp.flags", "mad.method"))
+        is_request = (flags & ACTIVE == 0) & (method & RESPONSE == 0)
+        is_wanted = np.isin(kind, (DATA, STOP, ABORT)) | is_request
+        if table.layer is rmpp.RMPP.layer:  # only a class without a header of its own has its data here
+            is_wanted &= np.isin(
+                table.number("mad.mgmt_class"), [n for n, size in CLASS_HEADER_BYTES.items() if not size]
+            )
+        is_wanted = is_wanted if table.sound is None else is_wanted & table.sound
+        if not is_wanted.any() or not (self.transfers or (kind == DATA).any()):
+            return ()
+        return rows_where(
+            table,
+            is_wanted,
+            *(kind, *addresses(table), "mad.tid", "mad.mgmt_class", method),
+            *("rmpp.segment", flags, "rmpp.payload_length", "attribute_offset", "bth.icrc_status"),
+            *(dissection.batch.packets.time[table.frame], table.header_end, np.minimum(table.payload_end, table.limit)),
+        )
+
+    def _segment(
+        self, key: Key, frame: int, table: Table, row: int, number: int, flags: int, length: int, stride: int,
+        icrc: int, time: int, start: int, end: int,
+    ) -> None:  # fmt: skip
+        if number < 1 or (number == 1) != bool(flags & FIRST):
+            self.remarks.add(table, row, _BREACH, "First and the segment number disagree")
+            return
+        header = CLASS_HEADER_BYTES[key[3]]
+        size = length - header if flags & LAST and header <= length <= PAYLOAD_BYTES else PAYLOAD_BYTES - header
+        if end - start < size:
+            return  # the capture cut it, so it stays a hole
+        data = table.buffer[start : start + size].tobytes()
+        transfer = self.transfers.get(key)
+        if transfer is None or self._is_another(transfer, number, data, icrc, time, bool(flags & LAST)):
+            self._forget(key)
+            transfer = self.transfers[key] = _Transfer(frame, time)
+        transfer.last_time = time
+        if transfer.is_done or (number in transfer.segments and (icrc == _BAD or number not in transfer.suspect)):
+            self.remarks.add(table, row, _DUPLICATE, "duplicate segment")
+            return
+        self.held += _SEGMENT_COST * (number not in transfer.segments)
+        transfer.segments[number] = data
+        (transfer.suspect.add if icrc == _BAD else transfer.suspect.discard)(number)
+        if number == 1:
+            transfer.total_length, transfer.stride = length, 8 * stride
+        if flags & LAST:
+            transfer.last, transfer.last_length = number, length
+        while transfer.needed in transfer.segments:
+            transfer.needed += 1
+        if transfer.needed > transfer.last > 0:
+            self._complete(key, transfer, table, row)
+        elif transfer.needed < number and (flags & LAST or number - 1 not in transfer.segments):
+            self.remarks.add(table, row, _GAP, f"incomplete: segment {transfer.needed} is missing")
+        while len(self.transfers) > MAX_TRANSFERS or self.held > MAX_BYTES:
+            if not (oldest := self._forget(next(iter(self.transfers)))) or not oldest.is_done:
+                self.remarks.add(table, row, _GAP, "at the limit of pending transfers, the oldest was given up")
+
+    @staticmethod
+    def _is_another(transfer: _Transfer, number: int, data: bytes, icrc: int, time: int, is_last: bool) -> bool:
+        """Whether a segment starts a new transfer under a TID that was used before."""
+        patience = _DONE_NANOSECONDS if transfer.is_done else _PENDING_NANOSECONDS
+        if NO_TIME not in (time, transfer.last_time) and time - transfer.last_time > patience:
+            return True
+        if transfer.is_asked_again and (number == 1 or transfer.is_done):
+            return True
+        if icrc == _BAD and transfer.suspect != set(transfer.segments):
+            return False  # damaged on its way, so its bytes prove nothing
+        if transfer.last and (number > transfer.last or is_last != (number == transfer.last)):
+            return True
+        return transfer.segments.get(number, data) != data and (icrc == _BAD or number not in transfer.suspect)
+
+    def _forget(self, key: Key) -> _Transfer | None:
+        transfer = self.transfers.pop(key, None)
+        self.held -= _SEGMENT_COST * len(transfer.segments) if transfer else 0
+        return transfer
+
+    def _complete(self, key: Key, transfer: _Transfer, table: Table, row: int) -> None:
+        transfer.is_done, transfer.is_asked_again = True, False
+        header, count = CLASS_HEADER_BYTES[key[3]], transfer.last
+        data = b"".join([transfer.segments[number] for number in range(1, count + 1)])
+        if not header <= transfer.last_length <= PAYLOAD_BYTES:
+            self.remarks.add(table, row, _BREACH, f"a last PayloadLength of {transfer.last_length} is impossible")
+            return
+        if transfer.total_length not in (0, total := len(data) + count * header):
+            self.remarks.add(table, row, _BREACH, f"the first PayloadLength is {transfer.total_length}, not {total}")
+        records, stride = None, transfer.stride
+        if key[3] == SA and key[4] and table.number("mad.status")[row]:
+            records = 0  # an error leaves the data unused
+        elif key[3] == SA:
+            stride = stride if key[4] else len(data)  # a request is one record, whatever its AttributeOffset
+            records, rest = divmod(len(data), stride) if stride else (0, len(data))
+            if rest:
+                self.remarks.add(table, row, _BREACH, f"{rest} bytes are not a whole record")
+        self.strides[table, row] = stride
+        self.messages.add(table, row, transfer.first_frame, count, len(data), records, payload=data)
+
+    def _records(self, messages: Table) -> Iterator[Further]:
+        below, rows, _ = messages.sources[0]
+        if below.layer is not SAHeader.layer:
+            return
+        messages.is_claimed[:] = True
+        counts = messages.number("records")
+        if counts.any():
+            owner = np.repeat(np.arange(len(messages)), counts)
+            index = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+            stride = np.array([self.strides[below, row] for row in np.arange(len(below))[rows].tolist()])[owner]
+            start, given = messages.start[owner] + index * stride, {"index": Column(index + 1, None)}
+            yield Further(
+                tracked_table(RECORD, messages, owner, messages.buffer, start, start + stride, given, messages.stage)
+            )

@@ -1,0 +1,95 @@
+"""How trackers read rows in the order of the capture, and make tables of what they find."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibdissect.capture.batch import Ints, Mask, buffer_of
+from ibdissect.dissect.dissection import Further
+from ibdissect.dissect.table import Column, Source, Spans, Table, both
+from iblayers.declare.expr import ABSENT
+from iblayers.declare.layer import Layer
+
+MAPPED_IPV4 = 0xFFFF << 32
+
+
+def addresses(table: Table) -> tuple[Ints, Ints]:
+    """Keys for the source and the destination: the LIDs on native InfiniBand, or else of the innermost addresses."""
+    is_native = table.start_of("lrh") > np.maximum(table.start_of("ip"), table.start_of("ipv6"))
+    ends = [table.number("lrh.slid"), table.number("lrh.dlid")]
+    innermost = np.where(is_native, np.iinfo(np.int64).max, ABSENT)
+    for key, names, prefix in (
+        ("ip", ("src", "dst"), MAPPED_IPV4),
+        ("ipv6", ("src", "dst"), 0),
+        ("grh", ("sgid", "dgid"), 0),
+    ):
+        if (is_inner := table.start_of(key) > innermost).any():
+            ends = [
+                np.where(is_inner, table.number(f"{key}.{name}") | prefix, end)
+                for name, end in zip(names, ends, strict=True)
+            ]
+            innermost = np.maximum(innermost, table.start_of(key))
+    return ends[0], ends[1]
+
+
+def rows_where(table: Table, is_wanted: Mask | None, *columns: str | NDArray[Any]) -> Iterable[tuple[Any, ...]]:
+    """For each wanted row: its frame, its place, the table, its index, and these fields or arrays."""
+    rows = np.arange(len(table)) if is_wanted is None else np.flatnonzero(is_wanted)
+    if not len(rows):
+        return ()
+    values = ((table.number(each) if isinstance(each, str) else each)[rows].tolist() for each in columns)
+    return zip(
+        table.frame[rows].tolist(), table.place[rows].tolist(), [table] * len(rows), rows.tolist(), *values, strict=True
+    )
+
+
+def in_order(groups: Iterable[Iterable[tuple[Any, ...]]]) -> list[tuple[Any, ...]]:
+    """The results of `rows_where`, in the order of the capture."""
+    return sorted((row for group in groups for row in group), key=lambda row: row[0] << 36 | row[1])
+
+
+class Findings:
+    """Collects the rows of a tracked layer. Each lies on a row of another table, and may have bytes as its payload."""
+
+    def __init__(self, layer: Layer, stage: int = 1) -> None:
+        self.layer, self.stage = layer, stage
+        self._rows: defaultdict[Table, list[tuple[Any, ...]]] = defaultdict(list)
+
+    def add(self, below: Table, row: int, *values: int | str | None, payload: bytes = b"") -> None:
+        """`values` are those of the layer's fields, in their order."""
+        self._rows[below].append((row, payload, *values))
+
+    def tables(self) -> Iterator[Table]:
+        for below, found in self._rows.items():
+            rows, payloads, *columns = zip(*found, strict=True)
+            sizes = np.array([len(each) for each in payloads], np.int64)
+            given = {name: _column(values) for name, values in zip(self.layer.fields, columns, strict=True)}
+            buffer, stop = buffer_of(b"".join(payloads)), np.cumsum(sizes)
+            yield tracked_table(self.layer, below, np.array(rows), buffer, stop - sizes, stop, given, self.stage)
+
+    def further(self) -> list[Further]:
+        return [Further(table) for table in self.tables()]
+
+
+def _column(values: Sequence[int | str | None]) -> Column:
+    if any(isinstance(each, str) for each in values):
+        return Column(np.array(values, object), None)
+    numbers = np.array([ABSENT if each is None else each for each in values], np.int64)
+    return Column(numbers, both(numbers != ABSENT, None))
+
+
+def tracked_table(
+    layer: Layer,
+    below: Table,
+    rows: Ints,
+    buffer: memoryview,
+    start: Ints,
+    stop: Ints,
+    given: dict[str, Column],
+    stage: int,
+) -> Table:
+    spans = Spans(below.frame[rows], start, stop, stop, below.spans.depth[rows] + 1)
+    return Table(layer, buffer, spans, [Source(below, rows)], given, stage)

@@ -1,0 +1,1 @@
+"""The management classes, and RMPP, which carries their long messages."""
