@@ -47,12 +47,16 @@ class Pcap:
 
     def _records(self, buffer: memoryview, position: int, end: int) -> Parsed:
         captured_at, header = struct.Struct(f"{self.order}8xI").unpack_from, self.record_header
-        offsets = []
-        last = end - header
+        offsets, last, alike = [], end - header, np.arange(0)
+        if position <= last:  # MADs and snapped packets all have one size, and then need no walk
+            step = header + (size := captured_at(buffer, position)[0])
+            alike = np.arange(position, last + 1, step)
+            alike = alike[np.logical_and.accumulate(load(buffer, f"{self.order}u4", alike + 8) == size)]
+            position += len(alike) * step
         while position <= last:
             offsets.append(position)
             position += header + captured_at(buffer, position)[0]
-        start = np.fromiter(offsets, np.int64, len(offsets))
+        start = np.concatenate((alike, np.fromiter(offsets, np.int64, len(offsets))))
         seconds, fraction, captured, length = (load(buffer, f"{self.order}u4", start + at) for at in (0, 4, 8, 12))
         packets = Packets.of(
             start + header,

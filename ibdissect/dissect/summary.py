@@ -11,9 +11,10 @@ import polars as pl
 from ibdissect.capture.batch import Ints, Mask
 from ibdissect.dissect.dissection import Dissection
 from ibdissect.dissect.fragments import FIRST, LAST, Fragments
-from ibdissect.dissect.table import Table
+from ibdissect.dissect.table import Column, Table, both
 from ibdissect.dissect.text import Text, bare, mapped
-from ibdissect.dissect.values import numbers, values_of
+from ibdissect.dissect.values import dtype_of, numbers, values_of
+from iblayers.declare.fields import WireField
 from iblayers.declare.layer import Say, find_field
 
 Palette = Mapping[str | None, tuple[str, str]]
@@ -35,13 +36,24 @@ def _parsed(template: str) -> tuple[str, list[tuple[str, str | None]]]:
     return text, [(name, form) for _, name, form, _ in parts if name]
 
 
-def field_text(table: Table, name: str, form: str | None) -> pl.Series:
+def _gap(table: Table, name: str) -> tuple[WireField, Column | None]:
+    """A template's field, and its column if it is a plain number."""
     if "." in name:
-        member, inherited = find_field(name)[1], table.number(name)
-        values = numbers(inherited, inherited >= 0, member)
-    else:
-        member = table.layer.fields[name]
+        inherited = table.number(name)
+        return find_field(name)[1], Column(inherited, both(inherited >= 0, None))
+    member = table.layer.fields[name]
+    return member, table.column(member) if dtype_of(member).is_integer() and member.bits <= 64 else None
+
+
+def field_text(
+    table: Table, member: WireField, form: str | None, column: Column | None = None, holds: Mask | None = None
+) -> pl.Series:
+    if column is None:
         values = values_of(table, member)
+    elif holds is None:
+        values = numbers(column.values, None, member)
+    else:  # nulls are slow, so the rows that stay silent borrow a value
+        values = numbers(np.where(holds, column.values, column.values[holds.argmax()]), None, member)
     if values.null_count() == len(values):
         return values
     if not form or not member.has_words:
@@ -54,10 +66,14 @@ def spoken(table: Table, clauses: Sequence[str | Say], around: str = "*", palett
     text = Text(len(table))
     for clause in (Say(each) if isinstance(each, str) else each for each in clauses):
         holds = None if clause.when is None else table.holds(clause.when)
+        if holds is not None and not holds.any():
+            continue
+        template, names = _parsed(clause.text)
+        gaps = [(*_gap(table, name), form) for name, form in names]
+        holds = functools.reduce(both, (column.present for _, column, _ in gaps if column), holds)
         if holds is None or holds.any():
-            template, gaps = _parsed(clause.text)
             template = around.replace("*", paint(template, clause.tone or table.layer.tone, palette))
-            text.add(template, (field_text(table, *gap) for gap in gaps), holds)
+            text.add(template, (field_text(table, member, form, column, holds) for member, column, form in gaps), holds)
     return text
 
 
@@ -135,7 +151,7 @@ class Summary:
                 headline[table.frame[~is_mute | (headline[table.frame] < 0)]] = index
         unnamed = dissection.root.take(headline[dissection.frames] < 0)
         if len(unnamed):
-            fragments.add(unnamed.frame, FIRST, "Link type " + field_text(unnamed, "link_type", "words"))
+            fragments.add(unnamed.frame, FIRST, spoken(unnamed, ["Link type {link_type:words}"]).series())
         for index, table in enumerate(tables):
             layer = table.layer
             speaks = headline[table.frame] == index if layer.headline else headline[table.frame] <= index

@@ -43,7 +43,7 @@ def json_members(table: Table) -> pl.Series:
 def _cells(table: Table, forms: Mapping[WireField, str]) -> pl.Series:
     text = Text(len(table))
     for member, form in forms.items():
-        text.add(f"{SEPARATOR}{table.layer.full_name(member)}{SEPARATOR}{{}}", [field_text(table, member.name, form)])
+        text.add(f"{SEPARATOR}{table.layer.full_name(member)}{SEPARATOR}{{}}", [field_text(table, member, form)])
     return text.series()
 
 

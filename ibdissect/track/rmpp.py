@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from ibdissect.capture.batch import NANOSECONDS, NO_TIME
+from ibdissect.capture.batch import NANOSECONDS, NO_TIME, Ints
 from ibdissect.dissect.dissection import Dissection, Further
 from ibdissect.dissect.table import Column, Table
-from ibdissect.track.rows import Findings, addresses, in_order, rows_where, tracked_table
+from ibdissect.track.rows import Findings, in_order, tracked_table
+from ibdissect.track.segments import BAD_ICRC, PENDING_NANOSECONDS, Segments
 from iblayers.mad import RESPONSE, SA
 from iblayers.management import rmpp
 from iblayers.management.class_headers import RECORD, DevMgt, SAHeader, Vendor
-from iblayers.management.rmpp import ABORT, ACTIVE, CLASS_HEADER_BYTES, DATA, FIRST, LAST, PAYLOAD_BYTES, STOP
+from iblayers.management.rmpp import ABORT, CLASS_HEADER_BYTES, DATA, FIRST, LAST, PAYLOAD_BYTES, STOP
 
 MAX_TRANSFERS = 16_384
 MAX_BYTES = 64 << 20
 _SEGMENT_COST = PAYLOAD_BYTES + 100  # with what Python needs to hold it
-# Linux gives a transfer 40 s, and answers duplicates for 10 s after it.
-_PENDING_NANOSECONDS, _DONE_NANOSECONDS = 40 * NANOSECONDS, 10 * NANOSECONDS
+_DONE_NANOSECONDS = 10 * NANOSECONDS
+"""As long as Linux answers duplicates after a transfer."""
 _DUPLICATE, _GAP, _BREACH = range(3)
-_BAD = 1
 
 Key = tuple[int, int, int, int, int]
 """Source, destination, TID, class, and whether it is a response."""
@@ -58,13 +57,10 @@ class Transfers:
             return
         self.remarks, self.messages = Findings(rmpp.REMARK), Findings(rmpp.MESSAGE)
         self.strides: dict[tuple[Table, int], int] = {}
-        first_number = dissection.batch.first_number
-        rows = in_order(self._rows(dissection, table) for table in tables)
-        for frame, _, table, row, kind, src, dst, tid, mgmt_class, method, *segment in rows:
-            key, answer = (
-                (src, dst, tid, mgmt_class, method & RESPONSE),
-                (dst, src, tid, mgmt_class, ~method & RESPONSE),
-            )
+        rows = in_order(Segments(dissection.batch, table).packets(bool(self.transfers)) for table in tables)
+        for _, _, table, row, segments, run, kind, src, dst, tid, mgmt_class, method, *segment in rows:
+            key = (src, dst, tid, mgmt_class, method & RESPONSE)
+            answer = (dst, src, tid, mgmt_class, ~method & RESPONSE)
             if kind in (STOP, ABORT):
                 self._forget(key)
                 self._forget(answer)
@@ -72,33 +68,28 @@ class Transfers:
             if not method & RESPONSE and (earlier := self.transfers.get(answer)):
                 earlier.is_asked_again = True
             if kind == DATA:
-                self._segment(key, first_number + frame, table, row, *segment)
+                self._segment(key, table, row, *segment)
+            if run is not None:
+                self._run(key, segments, run, segment[1] + 1)
         yield from self.remarks.further()
         for messages in self.messages.tables():
             yield Further(messages)
             yield from self._records(messages)
 
-    def _rows(self, dissection: Dissection, table: Table) -> Iterable[tuple[Any, ...]]:
-        kind, flags, method = (table.number(name) for name in ("rmpp.type", "rmpp.flags", "mad.method"))
-        is_request = (flags & ACTIVE == 0) & (method & RESPONSE == 0)
-        is_wanted = np.isin(kind, (DATA, STOP, ABORT)) | is_request
-        if table.layer is rmpp.RMPP.layer:  # only a class without a header of its own has its data here
-            is_wanted &= np.isin(
-                table.number("mad.mgmt_class"), [n for n, size in CLASS_HEADER_BYTES.items() if not size]
-            )
-        is_wanted = is_wanted if table.sound is None else is_wanted & table.sound
-        if not is_wanted.any() or not (self.transfers or (kind == DATA).any()):
-            return ()
-        return rows_where(
-            table,
-            is_wanted,
-            *(kind, *addresses(table), "mad.tid", "mad.mgmt_class", method),
-            *("rmpp.segment", flags, "rmpp.payload_length", "attribute_offset", "bth.icrc_status"),
-            *(dissection.batch.packets.time[table.frame], table.header_end, np.minimum(table.payload_end, table.limit)),
-        )
+    def _run(self, key: Key, segments: Segments, run: Ints, number: int) -> None:
+        """Middle segments from `number` on. Where they simply continue a transfer, they are added at once."""
+        transfer = self.transfers.get(key)
+        if transfer is None or transfer.last or not transfer.needed == number == len(transfer.segments) + 1 > 1:
+            for each in segments.one_by_one(run):
+                self._segment(key, segments.table, *each)
+            return
+        transfer.segments.update(enumerate(segments.data(run, key[3]), number))
+        transfer.needed, transfer.last_time = number + len(run), segments.time(run[-1])
+        self.held += _SEGMENT_COST * len(run)
+        self._keep_to_limits(segments.table, int(run[-1]))
 
     def _segment(
-        self, key: Key, frame: int, table: Table, row: int, number: int, flags: int, length: int, stride: int,
+        self, key: Key, table: Table, row: int, frame: int, number: int, flags: int, length: int, stride: int,
         icrc: int, time: int, start: int, end: int,
     ) -> None:  # fmt: skip
         if number < 1 or (number == 1) != bool(flags & FIRST):
@@ -114,12 +105,12 @@ class Transfers:
             self._forget(key)
             transfer = self.transfers[key] = _Transfer(frame, time)
         transfer.last_time = time
-        if transfer.is_done or (number in transfer.segments and (icrc == _BAD or number not in transfer.suspect)):
+        if transfer.is_done or (number in transfer.segments and (icrc == BAD_ICRC or number not in transfer.suspect)):
             self.remarks.add(table, row, _DUPLICATE, "duplicate segment")
             return
         self.held += _SEGMENT_COST * (number not in transfer.segments)
         transfer.segments[number] = data
-        (transfer.suspect.add if icrc == _BAD else transfer.suspect.discard)(number)
+        (transfer.suspect.add if icrc == BAD_ICRC else transfer.suspect.discard)(number)
         if number == 1:
             transfer.total_length, transfer.stride = length, 8 * stride
         if flags & LAST:
@@ -130,6 +121,9 @@ class Transfers:
             self._complete(key, transfer, table, row)
         elif transfer.needed < number and (flags & LAST or number - 1 not in transfer.segments):
             self.remarks.add(table, row, _GAP, f"incomplete: segment {transfer.needed} is missing")
+        self._keep_to_limits(table, row)
+
+    def _keep_to_limits(self, table: Table, row: int) -> None:
         while len(self.transfers) > MAX_TRANSFERS or self.held > MAX_BYTES:
             if not (oldest := self._forget(next(iter(self.transfers)))) or not oldest.is_done:
                 self.remarks.add(table, row, _GAP, "at the limit of pending transfers, the oldest was given up")
@@ -137,16 +131,16 @@ class Transfers:
     @staticmethod
     def _is_another(transfer: _Transfer, number: int, data: bytes, icrc: int, time: int, is_last: bool) -> bool:
         """Whether a segment starts a new transfer under a TID that was used before."""
-        patience = _DONE_NANOSECONDS if transfer.is_done else _PENDING_NANOSECONDS
+        patience = _DONE_NANOSECONDS if transfer.is_done else PENDING_NANOSECONDS
         if NO_TIME not in (time, transfer.last_time) and time - transfer.last_time > patience:
             return True
         if transfer.is_asked_again and (number == 1 or transfer.is_done):
             return True
-        if icrc == _BAD and transfer.suspect != set(transfer.segments):
+        if icrc == BAD_ICRC and transfer.suspect != set(transfer.segments):
             return False  # damaged on its way, so its bytes prove nothing
         if transfer.last and (number > transfer.last or is_last != (number == transfer.last)):
             return True
-        return transfer.segments.get(number, data) != data and (icrc == _BAD or number not in transfer.suspect)
+        return transfer.segments.get(number, data) != data and (icrc == BAD_ICRC or number not in transfer.suspect)
 
     def _forget(self, key: Key) -> _Transfer | None:
         transfer = self.transfers.pop(key, None)

@@ -193,9 +193,7 @@ class LinearForwardingTable(Header):
     fields_desc = content(
         Array(Uint("ports", 8, "The port for each of the block's LIDs; 255 for none"), 64), component=3
     )
-    layer = _table(
-        "lft", 0x19, "LinearForwardingTable", "10", ["block {block}", "ports {ports}"], fields_desc, _block()
-    )
+    layer = _table("lft", 0x19, "LinearForwardingTable", "10", ["block {block}"], fields_desc, _block())
 
 
 class RandomForwardingTable(Header):
