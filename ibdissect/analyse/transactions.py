@@ -23,7 +23,7 @@ MAX_PENDING = 65_536
 """Requests that wait for an answer. Past this, the oldest counts as unanswered."""
 PATIENCE_NANOSECONDS = 120 * NANOSECONDS
 _LINGER_NANOSECONDS, _LINGER_COUNT = 10 * NANOSECONDS, 1024
-"""How long an answered transaction stays open for its last ACK and for duplicates."""
+"""How long an answered transaction stays open for its last ACK and for duplicates, in time and in later ones."""
 _MAX_HELD_BACK = 8192
 """Finished transactions that wait behind a pending one, so as to come out in order."""
 
@@ -70,6 +70,8 @@ class Transaction(Generic[Content]):
     segments: set[int] = field(default_factory=set)
     is_given_up: bool = False
     last_time: int = NO_TIME
+    last_count: int = 0
+    """How many transactions had begun by its latest frame."""
     last_asked: int = NO_TIME
 
     @property
@@ -106,6 +108,8 @@ class Transactions(Generic[Content]):
         self.overtaken: OrderedDict[int, Transaction[Content]] = OrderedDict()
         self.open: dict[tuple[int, int, int], Transaction[Content]] = {}
         self.keys: dict[int, tuple[int, int, int]] = {}
+        self._checked = (0, 0)
+        """Only a new transaction or a new second is worth a look for ripe ones."""
 
     def update(self, dissection: Dissection) -> Iterator[Transaction[Content]]:
         """The transactions that no later frame can change."""
@@ -116,7 +120,9 @@ class Transactions(Generic[Content]):
         for row in in_order(_rows(dissection, table) for table in tables):
             mad = _Mad(batch.first_number + row[0], *row[4:])
             self._add(mad, contents.get(row[0]), batch.first_time)
-            yield from self._ripe(mad.time)
+            if self._checked != (moment := (self.count, mad.time // NANOSECONDS)):
+                self._checked = moment
+                yield from self._ripe(mad.time)
 
     def finish(self) -> list[Transaction[Content]]:
         return [*self.overtaken.values(), *self.waiting.values()]
@@ -138,7 +144,7 @@ class Transactions(Generic[Content]):
             self.keys[mad.frame] = key
             self.count += 1
         transaction.frames.append(mad.frame)
-        transaction.last_time = mad.time
+        transaction.last_time, transaction.last_count = mad.time, self.count
         if mad.rmpp_type in (rmpp.STOP, rmpp.ABORT):
             transaction.stop = mad
         elif not is_data:
@@ -156,7 +162,7 @@ class Transactions(Generic[Content]):
                 number, oldest = next(iter(queue.items()))
                 idle = 0 if NO_TIME in (now, oldest.last_time) else now - oldest.last_time
                 if oldest.is_finished:
-                    is_ripe = idle > _LINGER_NANOSECONDS or len(queue) > _LINGER_COUNT
+                    is_ripe = idle > _LINGER_NANOSECONDS or self.count - oldest.last_count > _LINGER_COUNT
                 else:
                     is_ripe = idle > PATIENCE_NANOSECONDS
                 if not is_ripe and len(queue) <= limit:

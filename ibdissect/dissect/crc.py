@@ -57,16 +57,17 @@ def _are_all_right(buffer: memoryview, crc: Crc, begin: Ints, end: Ints, seed: I
 
     With its start value and final inversion folded in, a packet and its right CRC are a multiple of the polynomial,
     and so are many of them with zeros between. Wrong ones pass only by cancelling each other, which for 32 bits is
-    as unlikely as a CRC missing an error. A shorter CRC is checked packet by packet.
+    as unlikely as a CRC missing an error. For 16 bits they would have to do so twice, at two different distances.
     """
-    order = np.argsort(begin, kind="stable")
-    edges = np.column_stack((begin[order], end[order] + 4)).ravel()
+    order, size = np.argsort(begin, kind="stable"), crc.bits // 8
+    edges = np.column_stack((begin[order], end[order] + size)).ravel()
     sizes = np.diff(edges)
-    if crc.bits < 32 or (sizes < 0).any():
+    if (sizes <= 0).any():
         return False
     kept = np.repeat(np.tile(np.array([0xFF, 0], np.uint8), len(begin))[:-1], sizes)
+    views: list[slice | Mask] = [slice(None)] if size >= 4 else [slice(None), kept != 0]
     kept &= np.frombuffer(buffer, np.uint8)[edges[0] : edges[-1]]
-    words, ones = unaligned(kept.data, "<u4"), np.uint32(0xFFFF_FFFF)
-    words[begin - edges[0]] ^= seed.astype(np.uint32) ^ ones
+    words, ones = unaligned(kept.data, f"<u{size}"), (1 << crc.bits) - 1
+    words[begin - edges[0]] ^= seed.astype(words.dtype) ^ ones
     words[end - edges[0]] ^= ones
-    return bool(crc.function(kept.data, int(ones)) == ones)
+    return all(crc.function(kept[view].data, ones) == ones for view in views)

@@ -1,5 +1,6 @@
 """Management transactions as text or JSON."""
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from iblayers.management.rmpp import RMPP
 from iblayers.units import duration
 
 _FIELDS = MAD.layer.fields
+_NEXT_LINE = "\n" + " " * 12
 _NOTHING = Contents([], "", "")
 
 
@@ -61,15 +63,30 @@ def _pairs(record: str) -> dict[str, str]:
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
-def _table(records: list[str], palette: Palette) -> Iterator[str]:
+def _columns(records: list[str]) -> dict[str, list[str]]:
+    parts, step = "".join(records).split(SEPARATOR)[1:], records[0].count(SEPARATOR)
+    if parts[::2] == parts[:step:2] * len(records):  # as a rule, all records have the same fields
+        return {parts[at]: parts[at + 1 :: step] for at in range(0, step, 2)}
     rows = [_pairs(record) for record in records]
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    short = [name.rpartition(".")[2] for name in names]
-    titles = [each if short.count(each) == 1 else name for name, each in zip(names, short, strict=True)]
-    cells = [titles, *([row.get(name, "-") for name in names] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for index, line in enumerate(cells):
-        yield paint("  ".join(map(str.ljust, line, widths)).rstrip(), None if index else "title", palette)
+    return {name: [row.get(name, "-") for row in rows] for name in dict.fromkeys(parts[::2])}
+
+
+def _table(records: list[str], palette: Palette) -> list[str]:
+    columns = _columns(records)
+    short = [name.rpartition(".")[2] for name in columns]
+    titles = [each if short.count(each) == 1 else name for name, each in zip(columns, short, strict=True)]
+    widths = [max(len(title), *map(len, cells)) for title, cells in zip(titles, columns.values(), strict=True)]
+    line = "  ".join([*(f"%-{width}s" for width in widths[:-1]), "%s"])
+    return [paint(line % tuple(titles), "title", palette), *map(line.__mod__, zip(*columns.values(), strict=True))]
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(mgmt_class: int, method: int, attribute: int) -> tuple[str | None, str | None, str]:
+    return (
+        _FIELDS["mgmt_class"].phrase(mgmt_class),
+        _FIELDS["method"].phrase(method),
+        _FIELDS["attribute"].show(attribute),
+    )
 
 
 def _listing(title: str, records: list[str], palette: Palette) -> Iterator[str]:
@@ -119,9 +136,13 @@ class TransactionRenderer:
         first = transaction.first
         known: dict[str, Any] = {
             "tid": f"{transaction.tid:#018x}",
-            "class": _FIELDS["mgmt_class"].phrase(transaction.mgmt_class),
-            "method": _FIELDS["method"].phrase(first.method),
-            "attribute": _FIELDS["attribute"].show(first.attribute),
+            **dict(
+                zip(
+                    ("class", "method", "attribute"),
+                    _names(first.mgmt_class, first.method, first.attribute),
+                    strict=True,
+                )
+            ),
             "attribute_modifier": first.modifier,
             "requester": transaction.requester,
             "responder": transaction.responder,
@@ -164,10 +185,8 @@ class TransactionRenderer:
             notes.append(f"{len(answer.records)} record{'s' * (len(answer.records) != 1)}")
         time = "-" if transaction.time == NO_TIME else f"{transaction.time / NANOSECONDS:.6f}"
         ends = f"path {path}" if path else f"{transaction.requester} → {transaction.responder}"
-        request = (
-            f"{_FIELDS['mgmt_class'].phrase(transaction.mgmt_class)} {_FIELDS['method'].phrase(first.method)}"
-            f"({_FIELDS['attribute'].show(first.attribute)}){f' {query.summary}' if query.summary else ''}"
-        )
+        request = "{} {}({})".format(*_names(first.mgmt_class, first.method, first.attribute))
+        request += f" {query.summary}" if query.summary else ""
         line = paint(f"{_runs(transaction.frames):>9} {time:>10}", "quiet", self.palette)
         line += (
             f" {ends:17} {request}: {paint(', '.join(filter(None, notes)), None if is_fine else 'error', self.palette)}"
@@ -183,4 +202,4 @@ class TransactionRenderer:
         elif answer.summary and answer.summary != query.summary:
             below.append(answer.summary)
         below += [_qos_line(verdict, self.palette) for verdict in qos]
-        return "".join(f"{each}\n" for each in (line, *(f"{'':12}{each}" for each in below)))
+        return _NEXT_LINE.join([line, *below]) + "\n"

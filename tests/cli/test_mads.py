@@ -244,3 +244,12 @@ def test_a_policy_as_windows_saves_it(policy_of):
 def test_a_mistake_in_a_policy_is_named_with_its_line(policy_of, old, new, message):
     with pytest.raises(InputError, match=message):
         policy_of(POLICY.replace(old, new))
+
+
+def test_the_last_ack_of_a_slow_transfer_still_finds_it():
+    first, last = segments(links(30))
+    others = [sa(method, 1, tid=tid) for tid in range(2, 1200) for method in (1, 0x81)]
+    frames = [sa(0x12, 0x20), first, *others[:-2], last, *others[-2:], control(ACK, segment=2)]
+    found = mads(frames)
+    assert {each["state"] for each in found} == {"answered"}
+    assert found[0]["frames"][-1] == len(frames)

@@ -116,6 +116,15 @@ def test_a_bad_icrc_is_found_among_many(spoiled):
     assert found == [[str(n), value] for n, value in zip(spoiled, right, strict=True)]
 
 
+@pytest.mark.parametrize("spoiled", [(), (0,), (299, 300), range(600)])
+def test_a_bad_vcrc_is_found_among_many(spoiled):
+    frames = [wire.infiniband(wire.bth(4, bytes(n % 9 * 4), psn=n)) for n in range(600)]
+    for n in spoiled:
+        frames[n] = frames[n][:-1] + bytes([frames[n][-1] ^ 1])
+    found = rows(list(map(wire.erf, frames)), "bth.psn", where="vcrc.status != good", link_type=197)
+    assert found == [[str(n)] for n in spoiled]
+
+
 def test_checking_crcs_leaves_the_bytes_alone():
     dump = rendered([FRAME] * 300, TextRenderer({}, hex_dump=True))
     assert dump.count(FRAME[16:32].hex(" ")) == 300

@@ -33,6 +33,15 @@ def test_any_order_with_duplicates_gives_the_table_once_and_a_hole_gives_nothing
     assert tables([whole[n] for n in order], max_packets=batch_size) == expected
 
 
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 9), st.integers(1, 10), st.booleans()), max_size=6))
+def test_runs_of_segments_read_as_they_do_one_by_one(bursts):
+    transfers, frames = [segments(links(240), tid=tid) for tid in (1, 2)], []
+    for which, first, count, is_aborted in bursts:
+        frames += transfers[which][first * (first > 4) :][:count] + [control(ABORT, status=127)] * is_aborted
+    wanted = ("frame.info", "link_record.from_lid")
+    assert rows(frames, *wanted, link_type=247) == rows(frames, *wanted, link_type=247, max_packets=1)
+
+
 def test_a_lossy_exchange_reads_as_it_went():
     one, two, three = segments(links(60))
     assert lines([one, control(ACK, segment=1), three, two, three]) == [

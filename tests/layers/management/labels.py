@@ -3,6 +3,8 @@
 `a+b` is one number that the tool makes of two neighbouring fields.
 """
 
+import functools
+
 from iblayers.declare.fields import plain_name
 from iblayers.declare.layer import LAYERS
 
@@ -99,6 +101,7 @@ def layers(key):
     return [layer for layer in LAYERS if layer.key == key]
 
 
+@functools.cache
 def fields_for(layer, label):
     """The fields behind a tool's label; empty if it is not one of this layer's."""
     pairs = (pair.split("=") for pair in _LABELS.get(layer.key, "").split())
