@@ -10,6 +10,7 @@ from ibdissect.errors import InputError
 MAX_CHARACTERS = 16 << 20
 _OFFSET = re.compile(r"\s*(?:0x)?([0-9a-f]{3,16})(:\s*|\s+|$)(.*)", re.IGNORECASE)
 _GROUP = re.compile(r"( {0,2})((?:[0-9a-f]{2})+)(?=\s|$)", re.IGNORECASE)
+_COLOUR_OR_BOM = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
 _NOT_DIGITS = re.compile(r"""0x|\\x|[\s,:;.{}\[\]"'\\-]""", re.IGNORECASE)
 
 
@@ -36,7 +37,7 @@ def other_readings(text: str) -> Iterator[list[bytes]]:
 
 
 def _lines(text: str) -> list[str]:
-    return text.replace("\ufeff", "").replace("\xa0", " ").splitlines()
+    return _COLOUR_OR_BOM.sub("", text).replace("\xa0", " ").splitlines()
 
 
 def _is_dump(lines: list[str]) -> bool:

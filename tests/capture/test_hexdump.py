@@ -74,3 +74,7 @@ def test_reads_our_own_dump(frames):
 def test_mistakes_are_named(text, message):
     with pytest.raises(InputError, match=message):
         parse_hex(text)
+
+
+def test_colour_codes_from_a_terminal_lose_no_line():
+    assert parse_hex("0000  01 02\n\x1b[1;31m0002\x1b[0m\x1b[K  03 04\n") == [bytes([1, 2, 3, 4])]
