@@ -8,22 +8,25 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ibdissect.capture.batch import NANOSECONDS, NO_TIME
+from ibdissect.capture.batch import NANOSECONDS, NO_TIME, Ints
 from ibdissect.dissect.dissection import Dissection
 from ibdissect.dissect.summary import Summary
 from ibdissect.dissect.table import Table
-from ibdissect.track.rows import addresses, in_order, rows_where
-from iblayers.mad import DIRECTED_SMP, MAD, RESPONSE, SEND, TRAP_REPRESS, DirectedMAD
+from ibdissect.track.rows import addresses, hashes, in_order, rows_where
+from iblayers.mad import DIRECTED_SMP, MAD, RESPONSE, SEND, TRAP, TRAP_REPRESS, DirectedMAD
 from iblayers.management import rmpp
 
 Content = TypeVar("Content")
 
+CUT = "cut short by the capture"
 MAX_PENDING = 65_536
 """Requests that wait for an answer. Past this, the oldest counts as unanswered."""
 PATIENCE_NANOSECONDS = 120 * NANOSECONDS
 _LINGER_NANOSECONDS, _LINGER_COUNT = 10 * NANOSECONDS, 1024
 """How long an answered transaction stays open for its last ACK and for duplicates, in time and in later ones."""
+_MAX_FAULTS, _GET_TRACE_TABLE = 2, 0x13
 _MAX_HELD_BACK = 8192
 """Finished transactions that wait behind a pending one, so as to come out in order."""
 
@@ -43,6 +46,9 @@ class _Mad(NamedTuple):
     rmpp_status: int
     segment: int
     digest: int
+    target: int
+    """Tells apart what one requester has pending under one TID: by the peer, the directed path or the trap."""
+    fault: str | None
     is_whole: bool
     """It is a message by itself, or completes one."""
     source: str
@@ -68,6 +74,8 @@ class Transaction(Generic[Content]):
     is_answered: bool = False
     stop: _Mad | None = None
     segments: set[int] = field(default_factory=set)
+    faults: list[str] = field(default_factory=list)
+    """What is wrong with its first few frames, or missing from them."""
     is_given_up: bool = False
     last_time: int = NO_TIME
     last_count: int = 0
@@ -106,8 +114,9 @@ class Transactions(Generic[Content]):
         self.waiting: OrderedDict[int, Transaction[Content]] = OrderedDict()
         """Not yet given out, by the number of their first frame."""
         self.overtaken: OrderedDict[int, Transaction[Content]] = OrderedDict()
-        self.open: dict[tuple[int, int, int], Transaction[Content]] = {}
-        self.keys: dict[int, tuple[int, int, int]] = {}
+        self.open: dict[tuple[int, ...], Transaction[Content]] = {}
+        """The latest by class, TID and requester, and the latest by those and the target."""
+        self.keys: dict[int, tuple[int, ...]] = {}
         self._checked = (0, 0)
         """Only a new transaction or a new second is worth a look for ripe ones."""
 
@@ -132,25 +141,29 @@ class Transactions(Generic[Content]):
         is_response = bool(mad.method & RESPONSE) or mad.method == TRAP_REPRESS
         # An ACK flips the response bit, so it goes the way that its method says.
         requester = 0 if mad.mgmt_class == DIRECTED_SMP else mad.dst if is_response else mad.src
-        key = (mad.mgmt_class, mad.tid, requester)
+        key = (mad.mgmt_class, mad.tid, requester, mad.target)
         transaction, is_request = self.open.get(key), is_data and not is_response
         if transaction is None and not is_request:
             # Linux fills in a TID's upper half as it sends, so a request captured above the kernel lacks it.
-            transaction = self.open.get((mad.mgmt_class, mad.tid & 0xFFFF_FFFF, requester))
+            transaction = self.open.get(key[:3]) or self.open.get((mad.mgmt_class, mad.tid & 0xFFFF_FFFF, requester))
         if transaction is None or (is_request and not _continues(transaction, mad)):
             ends = (mad.destination, mad.source) if is_response else (mad.source, mad.destination)
             time = NO_TIME if mad.time == NO_TIME else mad.time - first_time
             transaction = self.open[key] = self.waiting[mad.frame] = Transaction(mad.tid, mad.mgmt_class, *ends, time)
-            self.keys[mad.frame] = key
+            self.keys[mad.frame], self.open[key[:3]] = key, transaction
             self.count += 1
         transaction.frames.append(mad.frame)
         transaction.last_time, transaction.last_count = mad.time, self.count
+        if mad.fault:
+            _note(transaction, f"frame {mad.frame}: {mad.fault}")
         if mad.rmpp_type in (rmpp.STOP, rmpp.ABORT):
             transaction.stop = mad
         elif not is_data:
             if not (transaction.request or transaction.response):  # only the ACKs were captured
                 transaction.request = mad._replace(method=mad.method & ~RESPONSE)
                 transaction.segments.add(0)
+            elif not transaction.is_answered and (mad.fault if is_response else mad.segment > 0):
+                transaction.segments.add(0)  # an answer was sent, and cannot be read here
         elif is_response:
             _answer(transaction, mad, content)
         else:
@@ -172,8 +185,9 @@ class Transactions(Generic[Content]):
                     self.overtaken[number] = oldest
                     continue
                 oldest.is_given_up = not is_ripe
-                if self.open.get(key := self.keys.pop(number)) is oldest:
-                    del self.open[key]
+                for key in (whole := self.keys.pop(number), whole[:3]):
+                    if self.open.get(key) is oldest:
+                        del self.open[key]
                 yield oldest
 
 
@@ -184,6 +198,11 @@ def _continues(transaction: Transaction[Any], mad: _Mad) -> bool:
         return False
     is_same_kind = (earlier.method, earlier.attribute, earlier.modifier) == (mad.method, mad.attribute, mad.modifier)
     return is_same_kind and (mad.rmpp_type == rmpp.DATA or earlier.digest == mad.digest)
+
+
+def _note(transaction: Transaction[Any], fault: str) -> None:
+    if len(transaction.faults) < _MAX_FAULTS:
+        transaction.faults.append(fault)
 
 
 def _ask(transaction: Transaction[Content], mad: _Mad, content: Content | None) -> None:
@@ -199,7 +218,11 @@ def _ask(transaction: Transaction[Content], mad: _Mad, content: Content | None) 
 
 def _answer(transaction: Transaction[Content], mad: _Mad, content: Content | None) -> None:
     if transaction.response is None:
-        transaction.response = mad
+        transaction.response, request = mad, transaction.request
+        if request and transaction.segments - {0}:
+            _note(transaction, f"segment {transaction.first_missing()} of the request is missing")
+        if request and request.attribute != mad.attribute and not mad.status and request.method < _GET_TRACE_TABLE:
+            _note(transaction, "the answer is about another attribute")
         transaction.segments.clear()
         if NO_TIME not in (mad.time, transaction.last_asked):
             transaction.latency = mad.time - transaction.last_asked
@@ -208,6 +231,32 @@ def _answer(transaction: Transaction[Content], mad: _Mad, content: Content | Non
         transaction.segments.clear()
     elif not transaction.is_answered:
         transaction.segments.add(mad.segment)
+
+
+def _faults(dissection: Dissection) -> NDArray[np.object_]:
+    faults = np.full(len(dissection.batch), None)
+    for header in dissection.tables(rmpp.RMPP.layer):
+        versions = header.number("version")
+        for row in np.flatnonzero((versions >= 0) & (versions != rmpp.VERSION)):
+            faults[header.frame[row]] = f"unknown RMPP version {versions[row]}"
+    for frame, text in dissection.faults.malformed.items():
+        faults[frame] = f"malformed: {text}"
+    for remark in dissection.tables(rmpp.REMARK):
+        is_breach = remark.number("kind") == rmpp.BREACH
+        faults[remark.frame[is_breach]] = remark.given["text"].values[is_breach]
+    for table in dissection.tables(MAD.layer, DirectedMAD.layer):
+        faults[table.frame[table.limit < np.minimum(table.end, table.spans.stop)]] = CUT
+    return faults
+
+
+def _targets(table: Table) -> Ints:
+    method = table.number("method")
+    target = np.where((method & RESPONSE != 0) | (method == TRAP_REPRESS), *addresses(table))
+    if table.layer is DirectedMAD.layer:
+        return hashes(table, table.start + 128, table.start + 192)
+    traps = table.take(is_trap := np.isin(method, (TRAP, TRAP_REPRESS)))
+    target[is_trap] = hashes(traps, traps.start + 64, traps.start + 128)
+    return target
 
 
 def _rows(dissection: Dissection, table: Table) -> Iterable[tuple[Any, ...]]:
@@ -226,13 +275,13 @@ def _rows(dissection: Dissection, table: Table) -> Iterable[tuple[Any, ...]]:
         is_whole[header.frame] = ~is_active
     for message in dissection.tables(rmpp.MESSAGE):
         is_whole[message.frame] = True
-    ends = np.minimum(table.payload_end, table.limit).tolist()
-    digest = np.array([hash(table.buffer[a:b].tobytes()) for a, b in zip(table.header_end.tolist(), ends, strict=True)])
+    digest, fault = hashes(table, table.header_end, table.payload_end), _faults(dissection)[table.frame]
     frame = table.frame
     return rows_where(
         table,
         table.sound,
         *(dissection.batch.packets.time[frame], *addresses(table), "tid", "mgmt_class", "method", "attribute"),
-        *("attribute_modifier", "status", kind[frame], status[frame], segment[frame], digest, is_whole[frame]),
+        *("attribute_modifier", "status", kind[frame], status[frame], segment[frame], digest, _targets(table), fault),
+        is_whole[frame],
         *(texts.fill_null("-").to_numpy()[frame] for texts in Summary(dissection).addresses()),
     )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from ibdissect.cli import session
+from ibdissect.cli.choices import decoding_options
 from ibdissect.cli.helper import Turns, taking_turns
 from ibdissect.errors import DamagedCapture
 
@@ -45,7 +46,7 @@ class _Output(NamedTuple):
 @click.option(
     "--as", "first", metavar="LAYER", help="The layer that --hex starts with, such as eth, ip, lrh, bth or mad."
 )
-@session.rmpp_option
+@decoding_options
 @session.colour_option
 def decode(
     file: str | None,
@@ -58,7 +59,6 @@ def decode(
     out: str | None,
     pasted: str | None,
     first: str | None,
-    rmpp_classes: tuple[str, ...],
     colour: str,
 ) -> int:
     """Show the packets of a capture, one line each.
@@ -86,7 +86,6 @@ def decode(
     from ibdissect.capture.reader import read_batches
     from ibdissect.pipeline import Pipeline
 
-    session.use_rmpp_in(rmpp_classes)
     output = _output(form, fields, tree, dump, colour) if shows else None
     pipeline = Pipeline(where, count)
     if file is None:

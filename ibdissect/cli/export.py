@@ -3,6 +3,7 @@
 import click
 
 from ibdissect.cli import session
+from ibdissect.cli.choices import decoding_options
 
 
 @click.command(no_args_is_help=True)
@@ -10,10 +11,8 @@ from ibdissect.cli import session
 @click.option("-o", "--output", "out", metavar="OUT.parquet", required=True, help="The file to write.")
 @session.where_option
 @session.fields_option
-@session.rmpp_option
-def export(
-    files: tuple[str, ...], out: str, where: str | None, fields: tuple[str, ...], rmpp_classes: tuple[str, ...]
-) -> int:
+@decoding_options
+def export(files: tuple[str, ...], out: str, where: str | None, fields: tuple[str, ...]) -> int:
     """Write captures to one Parquet file, a row for each frame.
 
     The column `file` says where a row came from. Without -e, the columns are the summary and the transport headers.
@@ -30,7 +29,6 @@ def export(
     from ibdissect.errors import DamagedCapture
     from ibdissect.render.parquet import write_parquet
 
-    session.use_rmpp_in(rmpp_classes)
     query, damages, stops = Query(fields or None, where), [], []
 
     def parts(name: str) -> Iterator[pl.DataFrame]:

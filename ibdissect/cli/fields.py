@@ -3,11 +3,13 @@
 import click
 
 from ibdissect.cli import session
+from ibdissect.cli.choices import decoding_options
 from ibdissect.errors import InputError
 
 
 @click.command()
 @click.argument("words", metavar="[WORD]...", nargs=-1)
+@decoding_options
 @session.colour_option
 def fields(words: tuple[str, ...], colour: str) -> None:
     """List the field names, or those whose name, meaning, values or Wireshark name hold every WORD."""

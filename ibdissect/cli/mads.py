@@ -5,6 +5,7 @@ import sys
 import click
 
 from ibdissect.cli import session
+from ibdissect.cli.choices import decoding_options
 from ibdissect.errors import DamagedCapture
 
 
@@ -13,11 +14,9 @@ from ibdissect.errors import DamagedCapture
 @click.option("--json", "as_json", is_flag=True, help="One JSON object for each transaction.")
 @click.option("-V", "--tree", "verbose", is_flag=True, help="Show every field of every record.")
 @click.option("--qos-policy", "policy", metavar="FILE", help="Check path queries against OpenSM's QoS policy file.")
-@session.rmpp_option
+@decoding_options
 @session.colour_option
-def mads(
-    file: str, as_json: bool, verbose: bool, policy: str | None, rmpp_classes: tuple[str, ...], colour: str
-) -> int:
+def mads(file: str, as_json: bool, verbose: bool, policy: str | None, colour: str) -> int:
     """Pair management requests with their responses, and show the records that came back."""
     from ibdissect.analyse.qos_policy import read_policy
     from ibdissect.analyse.transactions import Transactions
@@ -25,7 +24,6 @@ def mads(
     from ibdissect.pipeline import Pipeline
     from ibdissect.render.transactions import TransactionRenderer
 
-    session.use_rmpp_in(rmpp_classes)
     render = TransactionRenderer(as_json, verbose, session.palette_for(colour), read_policy(policy) if policy else None)
     transactions, damage = Transactions(render.keep), None
     with session.opened(file) as source, session.progress(source, is_hidden=sys.stdout.isatty()) as tracked:

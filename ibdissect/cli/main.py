@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import click
 
+from ibdissect.cli.conns import conns
 from ibdissect.cli.decode import decode
 from ibdissect.cli.export import export
 from ibdissect.cli.fields import fields
@@ -15,10 +16,10 @@ from ibdissect.cli.session import INTERRUPTED, complain
 from ibdissect.errors import InputError
 
 
-@click.group(commands=[decode, export, fields, mads], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=[conns, decode, export, fields, mads], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ibdissect")
 def ibdissect() -> None:
-    """Decode InfiniBand and RoCE captures."""
+    """Decode InfiniBand, RoCE and iWARP captures."""
 
 
 def _run() -> int:

@@ -34,29 +34,12 @@ where_option = click.option(
     ),
     help="Keep the frames that match a display filter. Repeat it to demand several.",
 )
-rmpp_option = click.option(
-    "--rmpp-class",
-    "rmpp_classes",
-    metavar="N",
-    multiple=True,
-    help="One more management class that uses RMPP, such as 0x0a.",
-)
 fields_option = click.option(
     "-e", "--field", "fields", metavar="FIELD", multiple=True, help="A field, a layer or a pattern with *. Repeatable."
 )
 colour_option = click.option(
     "--color", "colour", type=click.Choice(["auto", "always", "never"]), default="auto", help="Auto: on a terminal."
 )
-
-
-def use_rmpp_in(classes: Iterable[str]) -> None:
-    from iblayers import MAD, use_rmpp
-
-    for each in classes:
-        try:
-            use_rmpp(MAD.layer.fields["mgmt_class"].parse(each))
-        except ValueError as error:
-            raise click.UsageError(f"--rmpp-class: {error}") from None
 
 
 def complain(message: str) -> None:

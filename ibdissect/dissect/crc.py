@@ -62,7 +62,7 @@ def _are_all_right(buffer: memoryview, crc: Crc, begin: Ints, end: Ints, seed: I
     order, size = np.argsort(begin, kind="stable"), crc.bits // 8
     edges = np.column_stack((begin[order], end[order] + size)).ravel()
     sizes = np.diff(edges)
-    if (sizes <= 0).any():
+    if (sizes < (size < 4)).any():
         return False
     kept = np.repeat(np.tile(np.array([0xFF, 0], np.uint8), len(begin))[:-1], sizes)
     views: list[slice | Mask] = [slice(None)] if size >= 4 else [slice(None), kept != 0]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ class Dissection:
     """One row for each chosen frame. Frames are known by their index in the batch."""
     all_tables: list[Table]
     faults: Faults
+    on_demand: dict[Layer, Callable[[], list[Table]]] = field(default_factory=dict)
+    """Further tables of a layer, which cost too much to make unless they are asked for before the next batch."""
 
     @classmethod
     def of(cls, batch: Batch, first: Layer | None = None, passes: Iterable[Pass] = ()) -> Dissection:
@@ -56,7 +59,7 @@ class Dissection:
 
     def choose(self, rows: Ints | Mask) -> Dissection:
         """Only these of its frames."""
-        return Dissection(self.batch, self.root.take(rows), self.all_tables, self.faults)
+        return Dissection(self.batch, self.root.take(rows), self.all_tables, self.faults, self.on_demand)
 
     @functools.cached_property
     def row_of(self) -> Ints:
@@ -65,9 +68,10 @@ class Dissection:
         rows[self.frames] = np.arange(len(self))
         return rows
 
-    def tables(self, *layers: Layer) -> Iterator[Table]:
-        """The chosen frames' rows of these layers, or of all."""
-        for table in self.all_tables:
+    def tables(self, *layers: Layer, on_demand: bool = False) -> Iterator[Table]:
+        """The chosen frames' rows of these layers. Without any, of all that are there, or with those `on_demand`."""
+        later = (make() for layer, make in self.on_demand.items() if on_demand or layer in layers)
+        for table in itertools.chain(self.all_tables, *later):
             if not layers or table.layer in layers:
                 if len(self) == len(self.batch):
                     yield table

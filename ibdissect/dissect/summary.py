@@ -71,6 +71,8 @@ def spoken(table: Table, clauses: Sequence[str | Say], around: str = "*", palett
         template, names = _parsed(clause.text)
         gaps = [(*_gap(table, name), form) for name, form in names]
         holds = functools.reduce(both, (column.present for _, column, _ in gaps if column), holds)
+        if any(member is table.layer.body for member, _, _ in gaps):
+            holds = both(holds, ~table.is_claimed)
         if holds is None or holds.any():
             template = around.replace("*", paint(template, clause.tone or table.layer.tone, palette))
             text.add(template, (field_text(table, member, form, column, holds) for member, column, form in gaps), holds)
@@ -125,7 +127,7 @@ class Summary:
 
     def protocols(self) -> pl.Series:
         fragments = Fragments()
-        for table in self.tables:
+        for table in (each for each in self.tables if each.layer.packet_class):
             fragments.add(table.frame, table.place, f":{table.layer.key}")
         return fragments.by_frame(self.dissection.frames).str.slice(1)
 

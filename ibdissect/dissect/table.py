@@ -316,4 +316,5 @@ class Table:
         member = self.layer.fields[name]
         assert isinstance(member, Crc)
         offset, _, _, present = self.extent(member)
+        present = present if member.checked is None else both(present, self.evaluate(member.checked))
         return self._cached("crc", name, lambda: right_crcs(self.buffer, member, offset, present, self.start_of))

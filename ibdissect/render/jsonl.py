@@ -69,22 +69,22 @@ def whole_frames(dissection: Dissection) -> bytes:
     columns["malformed"] = mapped(malformed, _dumps)
     # Fields cannot hold a header or a CRC that is only partly there.
     is_partial = np.zeros(len(dissection.batch), bool)
-    for table in summary.tables:
+    for table in (each for each in summary.tables if not each.stage):
         is_partial[table.frame[table.end > table.limit]] = True
     is_partial = is_partial[root.frame] | (is_truncated | malformed.is_not_null()).to_numpy()
     if is_partial.any():
         digits = slices(root.buffer, root.start, (root.limit - root.start) * is_partial).bin.encode("hex")
         columns["bytes"] = with_nulls('"' + digits + '"', is_partial)
     fragments.add(root.frame, FIRST, _object(f'{{"version":{FORMAT_VERSION}', columns, ',"layers":[', len(root)))
-    tracked = Fragments()
-    for table in summary.tables:
+    tracked, tables = Fragments(), list(dissection.tables(on_demand=True))
+    for table in tables:
         if table.stage:
             tracked.add(table.frame, table.place, "," + layer_objects(table))
         else:
             fragments.add(table.frame[table.spans.depth > 1], table.place[table.spans.depth > 1], ",")
             fragments.add(table.frame, table.place, layer_objects(table, whole=True))
     fragments.add(root.frame, LAST, "]")
-    if any(table.stage for table in summary.tables):
+    if any(table.stage for table in tables):
         texts = tracked.by_frame(root.frame)
         fragments.add(root.frame, LAST, ',"tracked":[' + texts.set(texts == "", None).str.slice(1) + "]")
     fragments.add(root.frame, LAST, "}\n")

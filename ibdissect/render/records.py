@@ -1,7 +1,7 @@
 """The attribute or the records in each frame, as the text of their fields."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ from ibdissect.dissect.text import Text, bare
 from ibdissect.dissect.values import values_of
 from ibdissect.render.jsonl import json_values
 from iblayers.declare import WireField
-from iblayers.management.attribute import ATTRIBUTES, key_fields
+from iblayers.management.attribute import ATTRIBUTES, DETAILS, key_fields
 from iblayers.management.class_headers import DirectedSMP
+from iblayers.management.rmpp import IS_WHOLE
 from iblayers.service_id import LEARNED_SERVICE
 
 SEPARATOR = "\x1f"
@@ -55,17 +56,33 @@ def all_cells(table: Table) -> pl.Series:
     return _cells(table, dict.fromkeys(_meaningful(table), "both"))
 
 
+def _is_cm(table: Table) -> bool:
+    return table.layer.key.startswith(("cm.", "sidr.")) and table.layer.headline
+
+
+def _undecoded(dissection: Dissection) -> Iterator[tuple[int, bytes]]:
+    """The messages of unknown classes and attributes. A MAD by itself goes without the zeros that fill it."""
+    for table in dissection.all_tables:
+        if table.layer.body and table.layer.body.name == "data" and not table.is_claimed.all():
+            is_whole = table.evaluate(IS_WHOLE) | (table.stage > 0)
+            left = table.take(~table.is_claimed & is_whole & (table.number("mad.status") == 0))
+            for frame, data in zip(left.frame.tolist(), values_of(left, table.layer.body), strict=True):
+                if data := data and (data if table.stage else data.rstrip(b"\0")):
+                    yield frame, data
+
+
 def contents_by_frame(
-    dissection: Dissection, fields_as: Callable[[Table], pl.Series], summarise: bool
+    dissection: Dissection, fields_as: Callable[[Table], pl.Series], as_json: bool
 ) -> dict[int, Contents]:
     """The layers of one record, such as a NodeRecord with its NodeInfo and NodeDescription, make one text."""
     parts = []
     for table in dissection.all_tables:
-        if table.layer.key in ATTRIBUTES or table.layer is LEARNED_SERVICE:
+        if table.layer.key in ATTRIBUTES or table.layer is LEARNED_SERVICE or _is_cm(table):
             # A layer that repeats by itself starts a record; one that is learned about a record joins it.
             is_own = table.layer.repeats and table.layer is not LEARNED_SERVICE
             record = table.start if is_own else np.maximum(table.start_of("sa.record"), table.start_of("service_entry"))
-            summary = spoken(table, table.layer.summary if summarise else (), ", *").series()
+            clauses = () if as_json else (*table.layer.summary, *DETAILS.get(table.layer, ()))
+            summary = spoken(table, clauses, ", *").series()
             columns = {"frame": table.frame, "record": record, "place": table.place}
             parts.append(pl.DataFrame({**columns, "text": fields_as(table), "summary": summary}))
     records: defaultdict[int, list[str]] = defaultdict(list)
@@ -75,6 +92,12 @@ def contents_by_frame(
         for frame, _, text, summary in grouped.agg(pl.col("text", "summary").str.join("")).iter_rows():
             summaries[frame] = "" if frame in summaries else summary[2:]
             records[frame] += [text] * bool(text)
+    for frame, data in _undecoded(dissection):
+        if frame not in summaries:
+            summaries[frame] = f"{len(data)} bytes not decoded"
+            records[frame] = [
+                f',"mad.data":"{data.hex()}"' if as_json else f"{SEPARATOR}mad.data{SEPARATOR}{data.hex()}"
+            ]
     paths: dict[int, str] = {}
     for table in dissection.tables(DirectedSMP.layer):
         member = table.layer.fields["path"]

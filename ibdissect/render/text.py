@@ -11,7 +11,7 @@ from ibdissect.dissect.summary import Palette, Summary, paint
 from ibdissect.dissect.table import Table
 from ibdissect.dissect.text import Text, bare, mapped, seconds
 from ibdissect.dissect.values import values_of, with_nulls
-from iblayers.carriers.capture import Data
+from iblayers.declare import Payload
 from iblayers.declare.fields import WireField
 
 _TREE_BYTES = 48
@@ -30,7 +30,7 @@ class TextRenderer:
         if self.tree:
             fragments.add(frames, LAST, self._branch(dissection.root, _FRAME_FIELDS))
             branches = Fragments()
-            for table in summary.tables:
+            for table in dissection.tables(on_demand=True):
                 branches.add(table.frame, table.place, self._branch(table, list(table.layer.fields.values())))
             fragments.add_all(branches, LAST)
         if self.hex_dump:
@@ -82,7 +82,7 @@ def _described(member: WireField, values: pl.Series) -> pl.Series:
         return mapped(values, member.describe) if member.has_words else bare(member, values)
     # Bytes are mostly payload or unused room, so the tree shortens them. -x, -e and JSON have them all.
     digits, size = pl.col("bytes").bin.encode("hex"), pl.col("bytes").bin.size()
-    is_payload = member is Data.layer.body
+    is_payload = isinstance(member, Payload)
     front = pl.col("bytes").bin.head(_TREE_BYTES).bin.encode("hex") if is_payload else digits
     used = (digits.str.strip_chars_end("0").str.len_bytes() + 1) // 2
     if is_payload:

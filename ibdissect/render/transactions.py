@@ -17,6 +17,8 @@ from iblayers.management.rmpp import RMPP
 from iblayers.units import duration
 
 _FIELDS = MAD.layer.fields
+_LONGEST_QUERY = 120
+"""A longer one would push the outcome out of sight, and gets a line of its own."""
 _NEXT_LINE = "\n" + " " * 12
 _NOTHING = Contents([], "", "")
 
@@ -35,11 +37,15 @@ def _status(transaction: Transaction[Kept]) -> str:
 
 
 def _detail(transaction: Transaction[Kept]) -> str | None:
+    return "; ".join(filter(None, [_ending(transaction), *transaction.faults])) or None
+
+
+def _ending(transaction: Transaction[Kept]) -> str | None:
     if transaction.state == "aborted" and transaction.stop:
         kind, status = RMPP.layer.fields["type"], RMPP.layer.fields["status"]
         return f"RMPP {kind.phrase(transaction.stop.rmpp_type)}: {status.phrase(transaction.stop.rmpp_status)}"
     if transaction.state == "incomplete":
-        return f"segment {transaction.first_missing()} is missing"
+        return None if transaction.faults else f"segment {transaction.first_missing()} is missing"
     if transaction.is_given_up:
         return "given up at the limit of pending requests"
     return None if transaction.request else "its request is not in the capture"
@@ -97,12 +103,12 @@ def _listing(title: str, records: list[str], palette: Palette) -> Iterator[str]:
         yield from (f"  {name:{width}}  {value}" for name, value in pairs.items())
 
 
-def _qos_line(verdict: Verdict, palette: Palette) -> str:
+def _qos_line(verdict: Verdict, is_answered: bool, palette: Palette) -> str:
     rule = f"line {verdict.rule.line} ({verdict.rule.text})"
     count = f" in {verdict.paths} paths" if verdict.paths > 1 else ""
-    answer = (
-        "no path was returned" if verdict.answered_sl is None else f"the answer has SL {verdict.answered_sl}{count}"
-    )
+    answer = f"the answer has SL {verdict.answered_sl}{count}"
+    if verdict.answered_sl is None:
+        answer = "no path was returned" if is_answered else "the capture has no whole answer"
     if verdict.lacks:
         return paint(
             f"QoS: cannot tell whether {rule} matches: the capture lacks {verdict.lacks}; {answer}", "warning", palette
@@ -119,7 +125,7 @@ class TransactionRenderer:
 
     def keep(self, dissection: Dissection) -> dict[int, Kept]:
         fields_as = json_members if self.as_json else all_cells if self.verbose else key_cells
-        contents = contents_by_frame(dissection, fields_as, summarise=not self.as_json)
+        contents = contents_by_frame(dissection, fields_as, self.as_json)
         paths = self.paths.by_frame(dissection) if self.policy else {}
         return {frame: Kept(each, paths.get(frame, ())) for frame, each in contents.items()}
 
@@ -169,7 +175,7 @@ class TransactionRenderer:
 
     def _text(self, transaction: Transaction[Kept], query: Contents, answer: Contents, qos: list[Verdict]) -> str:
         first, status, path = transaction.first, _status(transaction), query.path or answer.path
-        is_fine = status in ("success", "sent")
+        is_fine = status in ("success", "sent") and not transaction.faults
         outcome = (
             {"answered": "repressed", "unanswered": "not repressed"}.get(transaction.state, status)
             if first.method == TRAP
@@ -186,12 +192,13 @@ class TransactionRenderer:
         time = "-" if transaction.time == NO_TIME else f"{transaction.time / NANOSECONDS:.6f}"
         ends = f"path {path}" if path else f"{transaction.requester} → {transaction.responder}"
         request = "{} {}({})".format(*_names(first.mgmt_class, first.method, first.attribute))
-        request += f" {query.summary}" if query.summary else ""
+        is_short = len(query.summary) <= _LONGEST_QUERY
+        request += f" {query.summary}" if query.summary and is_short else ""
         line = paint(f"{_runs(transaction.frames):>9} {time:>10}", "quiet", self.palette)
         line += (
             f" {ends:17} {request}: {paint(', '.join(filter(None, notes)), None if is_fine else 'error', self.palette)}"
         )
-        below: list[str] = []
+        below = [] if is_short else [f"request: {query.summary}"]
         if self.verbose:
             below += [
                 *_listing("Request", query.records, self.palette),
@@ -201,5 +208,5 @@ class TransactionRenderer:
             below += _table(answer.records, self.palette)
         elif answer.summary and answer.summary != query.summary:
             below.append(answer.summary)
-        below += [_qos_line(verdict, self.palette) for verdict in qos]
+        below += [_qos_line(verdict, transaction.is_answered, self.palette) for verdict in qos]
         return _NEXT_LINE.join([line, *below]) + "\n"

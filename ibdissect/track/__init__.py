@@ -1,6 +1,9 @@
 """What spans packets. A tracker does no I/O, copies the bytes that it keeps, and has a cap on all that it holds."""
 
 from ibdissect.dissect.dissection import Pass
+from ibdissect.track.cm import Exchanges
+from ibdissect.track.iwarp.flows import Flows
+from ibdissect.track.private import Users, read_plugins
 from ibdissect.track.redirects import Redirects
 from ibdissect.track.rmpp import Transfers
 from ibdissect.track.services import ServiceNames
@@ -8,4 +11,5 @@ from ibdissect.track.services import ServiceNames
 
 def new_passes() -> list[Pass]:
     """The trackers for one capture, in the order in which they build on each other."""
-    return [Redirects().update, Transfers().update, ServiceNames().update]
+    trackers = (Redirects(), Transfers(), ServiceNames(), Flows(), Exchanges(), Users())
+    return [*(each.update for each in trackers), read_plugins]

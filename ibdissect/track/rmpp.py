@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -22,7 +23,6 @@ MAX_BYTES = 64 << 20
 _SEGMENT_COST = PAYLOAD_BYTES + 100  # with what Python needs to hold it
 _DONE_NANOSECONDS = 10 * NANOSECONDS
 """As long as Linux answers duplicates after a transfer."""
-_DUPLICATE, _GAP, _BREACH = range(3)
 
 Key = tuple[int, int, int, int, int]
 """Source, destination, TID, class, and whether it is a response."""
@@ -49,6 +49,7 @@ class _Transfer:
 class Transfers:
     def __init__(self) -> None:
         self.transfers: dict[Key, _Transfer] = {}
+        self.questions: OrderedDict[Key, int] = OrderedDict()
         self.held = 0
 
     def update(self, dissection: Dissection) -> Iterator[Further]:
@@ -57,7 +58,7 @@ class Transfers:
             return
         self.remarks, self.messages = Findings(rmpp.REMARK), Findings(rmpp.MESSAGE)
         self.strides: dict[tuple[Table, int], int] = {}
-        rows = in_order(Segments(dissection.batch, table).packets(bool(self.transfers)) for table in tables)
+        rows = in_order(Segments(dissection.batch, table).packets() for table in tables)
         for _, _, table, row, segments, run, kind, src, dst, tid, mgmt_class, method, *segment in rows:
             key = (src, dst, tid, mgmt_class, method & RESPONSE)
             answer = (dst, src, tid, mgmt_class, ~method & RESPONSE)
@@ -65,8 +66,8 @@ class Transfers:
                 self._forget(key)
                 self._forget(answer)
                 continue
-            if not method & RESPONSE and (earlier := self.transfers.get(answer)):
-                earlier.is_asked_again = True
+            if not method & RESPONSE and (kind != DATA or segment[1] == 1):
+                self._asked(answer, segments.digest(row))
             if kind == DATA:
                 self._segment(key, table, row, *segment)
             if run is not None:
@@ -75,6 +76,16 @@ class Transfers:
         for messages in self.messages.tables():
             yield Further(messages)
             yield from self._records(messages)
+
+    def _asked(self, answer: Key, digest: int) -> None:
+        """The answer to a retry may go on where it was. That to another question never does."""
+        if self.questions.pop(answer, None) != digest:
+            self._forget(answer)
+        elif earlier := self.transfers.get(answer):
+            earlier.is_asked_again = True
+        self.questions[answer] = digest
+        if len(self.questions) > MAX_TRANSFERS:
+            self.questions.popitem(last=False)
 
     def _run(self, key: Key, segments: Segments, run: Ints, number: int) -> None:
         """Middle segments from `number` on. Where they simply continue a transfer, they are added at once."""
@@ -93,7 +104,7 @@ class Transfers:
         icrc: int, time: int, start: int, end: int,
     ) -> None:  # fmt: skip
         if number < 1 or (number == 1) != bool(flags & FIRST):
-            self.remarks.add(table, row, _BREACH, "First and the segment number disagree")
+            self.remarks.add(table, row, rmpp.BREACH, "First and the segment number disagree")
             return
         header = CLASS_HEADER_BYTES[key[3]]
         size = length - header if flags & LAST and header <= length <= PAYLOAD_BYTES else PAYLOAD_BYTES - header
@@ -106,7 +117,7 @@ class Transfers:
             transfer = self.transfers[key] = _Transfer(frame, time)
         transfer.last_time = time
         if transfer.is_done or (number in transfer.segments and (icrc == BAD_ICRC or number not in transfer.suspect)):
-            self.remarks.add(table, row, _DUPLICATE, "duplicate segment")
+            self.remarks.add(table, row, rmpp.DUPLICATE, "duplicate segment")
             return
         self.held += _SEGMENT_COST * (number not in transfer.segments)
         transfer.segments[number] = data
@@ -120,13 +131,13 @@ class Transfers:
         if transfer.needed > transfer.last > 0:
             self._complete(key, transfer, table, row)
         elif transfer.needed < number and (flags & LAST or number - 1 not in transfer.segments):
-            self.remarks.add(table, row, _GAP, f"incomplete: segment {transfer.needed} is missing")
+            self.remarks.add(table, row, rmpp.GAP, f"incomplete: segment {transfer.needed} is missing")
         self._keep_to_limits(table, row)
 
     def _keep_to_limits(self, table: Table, row: int) -> None:
         while len(self.transfers) > MAX_TRANSFERS or self.held > MAX_BYTES:
             if not (oldest := self._forget(next(iter(self.transfers)))) or not oldest.is_done:
-                self.remarks.add(table, row, _GAP, "at the limit of pending transfers, the oldest was given up")
+                self.remarks.add(table, row, rmpp.GAP, "at the limit of pending transfers, the oldest was given up")
 
     @staticmethod
     def _is_another(transfer: _Transfer, number: int, data: bytes, icrc: int, time: int, is_last: bool) -> bool:
@@ -152,10 +163,12 @@ class Transfers:
         header, count = CLASS_HEADER_BYTES[key[3]], transfer.last
         data = b"".join([transfer.segments[number] for number in range(1, count + 1)])
         if not header <= transfer.last_length <= PAYLOAD_BYTES:
-            self.remarks.add(table, row, _BREACH, f"a last PayloadLength of {transfer.last_length} is impossible")
+            self.remarks.add(table, row, rmpp.BREACH, f"a last PayloadLength of {transfer.last_length} is impossible")
             return
         if transfer.total_length not in (0, total := len(data) + count * header):
-            self.remarks.add(table, row, _BREACH, f"the first PayloadLength is {transfer.total_length}, not {total}")
+            self.remarks.add(
+                table, row, rmpp.BREACH, f"the first PayloadLength is {transfer.total_length}, not {total}"
+            )
         records, stride = None, transfer.stride
         if key[3] == SA and key[4] and table.number("mad.status")[row]:
             records = 0  # an error leaves the data unused
@@ -163,7 +176,7 @@ class Transfers:
             stride = stride if key[4] else len(data)  # a request is one record, whatever its AttributeOffset
             records, rest = divmod(len(data), stride) if stride else (0, len(data))
             if rest:
-                self.remarks.add(table, row, _BREACH, f"{rest} bytes are not a whole record")
+                self.remarks.add(table, row, rmpp.BREACH, f"{rest} bytes are not a whole record")
         self.strides[table, row] = stride
         self.messages.add(table, row, transfer.first_frame, count, len(data), records, payload=data)
 

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibdissect.capture.batch import Ints, Mask, buffer_of
-from ibdissect.dissect.dissection import Further
+from ibdissect.dissect.dissection import Dissection, Further
 from ibdissect.dissect.table import Column, Source, Spans, Table, both
+from iblayers.connection import CONNECTION
 from iblayers.declare.expr import ABSENT
+from iblayers.declare.fields import WireField
 from iblayers.declare.layer import Layer
 
 MAPPED_IPV4 = 0xFFFF << 32
@@ -33,6 +35,28 @@ def addresses(table: Table) -> tuple[Ints, Ints]:
             ]
             innermost = np.maximum(innermost, table.start_of(key))
     return ends[0], ends[1]
+
+
+def socket_keys(address: Ints, number: Ints) -> Ints:
+    """64 well-mixed bits for each address with its port or queue pair."""
+    keys = address.view(np.uint64) * np.uint64(0x9E37_79B9_7F4A_7C15) + number.view(np.uint64)
+    keys = (keys ^ keys >> np.uint64(31)) * np.uint64(0xBF58_476D_1CE4_E5B9)
+    return np.asarray(keys ^ keys >> np.uint64(29)).view(np.int64)
+
+
+def hashes(table: Table, start: Ints, end: Ints) -> Ints:
+    """For each row, a number that stands for these of its bytes."""
+    spans = zip(start.tolist(), np.minimum(end, table.limit).tolist(), strict=True)
+    return np.array([hash(table.buffer[first:last].tobytes()) for first, last in spans], np.int64)
+
+
+def connections_by_frame(dissection: Dissection, with_data: bool) -> tuple[Ints, Ints]:
+    """Each frame's connection or 0, and the side that sent it. Only `with_data` are queue pairs looked up."""
+    ids, senders = np.zeros((2, len(dissection.batch)), np.int64)
+    for table in dissection.tables(CONNECTION) if with_data else dissection.all_tables:
+        if table.layer is CONNECTION:
+            ids[table.frame], senders[table.frame] = table.number("id"), table.number("sender")
+    return ids, senders
 
 
 def rows_where(table: Table, is_wanted: Mask | None, *columns: str | NDArray[Any]) -> Iterable[tuple[Any, ...]]:
@@ -66,7 +90,10 @@ class Findings:
         for below, found in self._rows.items():
             rows, payloads, *columns = zip(*found, strict=True)
             sizes = np.array([len(each) for each in payloads], np.int64)
-            given = {name: _column(values) for name, values in zip(self.layer.fields, columns, strict=True)}
+            given = {
+                each.name: _column(each, values)
+                for each, values in zip(self.layer.fields.values(), columns, strict=True)
+            }
             buffer, stop = buffer_of(b"".join(payloads)), np.cumsum(sizes)
             yield tracked_table(self.layer, below, np.array(rows), buffer, stop - sizes, stop, given, self.stage)
 
@@ -74,11 +101,17 @@ class Findings:
         return [Further(table) for table in self.tables()]
 
 
-def _column(values: Sequence[int | str | None]) -> Column:
-    if any(isinstance(each, str) for each in values):
+def _column(member: WireField, values: Sequence[int | str | None]) -> Column:
+    if member.style == "string":
         return Column(np.array(values, object), None)
-    numbers = np.array([ABSENT if each is None else each for each in values], np.int64)
-    return Column(numbers, both(numbers != ABSENT, None))
+    numbers = np.array([each or 0 for each in values], np.uint64 if member.bits == 64 else np.int64)
+    return Column(numbers, both(np.array([each is not None for each in values]), None))
+
+
+def bare_table(layer: Layer, below: Table, rows: Ints, given: dict[str, Column]) -> Table:
+    """A tracked layer without bytes."""
+    nowhere = np.zeros(len(rows), np.int64)
+    return tracked_table(layer, below, rows, below.buffer, nowhere, nowhere, given, stage=1)
 
 
 def tracked_table(
@@ -90,6 +123,7 @@ def tracked_table(
     stop: Ints,
     given: dict[str, Column],
     stage: int,
+    limit: Ints | None = None,
 ) -> Table:
-    spans = Spans(below.frame[rows], start, stop, stop, below.spans.depth[rows] + 1)
+    spans = Spans(below.frame[rows], start, stop, stop if limit is None else limit, below.spans.depth[rows] + 1)
     return Table(layer, buffer, spans, [Source(below, rows)], given, stage)

@@ -11,7 +11,7 @@ from ibdissect.track.rows import addresses, rows_where
 from iblayers.mad import MAD_BYTES, RESPONSE
 from iblayers.management.rmpp import ABORT, ACTIVE, CLASS_HEADER_BYTES, DATA, LAST, PAYLOAD_BYTES, RMPP, STOP
 
-BAD_ICRC = 1
+BAD_ICRC, _AFTER_TID = 1, 16
 PENDING_NANOSECONDS = 40 * NANOSECONDS
 """As long as Linux gives a transfer."""
 
@@ -20,7 +20,7 @@ class Segments:
     def __init__(self, batch: Batch, table: Table) -> None:
         self.batch, self.table = batch, table
 
-    def packets(self, with_requests: bool) -> Iterable[tuple[Any, ...]]:
+    def packets(self) -> Iterable[tuple[Any, ...]]:
         """Rows as from `rows_where`: self, the run that follows or None, the type, the ends, TID, class and method,
         and then the columns of a segment."""
         table = self.table
@@ -30,7 +30,7 @@ class Segments:
             headless = [number for number, size in CLASS_HEADER_BYTES.items() if not size]
             is_wanted &= np.isin(table.number("mad.mgmt_class"), headless)
         is_wanted = is_wanted if table.sound is None else is_wanted & table.sound
-        if not is_wanted.any() or not (with_requests or (kind == DATA).any()):
+        if not is_wanted.any():
             return ()
         identity = (kind, *addresses(table), table.number("mad.tid"), table.number("mad.mgmt_class"), method)
         self.columns = [
@@ -68,6 +68,11 @@ class Segments:
         size = PAYLOAD_BYTES - CLASS_HEADER_BYTES[mgmt_class]
         pieces: list[bytes] = unaligned(self.table.buffer, f"V{size}")[self.table.header_end[run]].tolist()
         return pieces
+
+    def digest(self, row: int) -> int:
+        """Stands for what a request asks: all that follows its TID."""
+        start = self.table.start_of("mad")[row]
+        return hash(self.table.buffer[start + _AFTER_TID : min(start + MAD_BYTES, self.table.limit[row])].tobytes())
 
     def time(self, row: int) -> int:
         return int(self.batch.packets.time[self.table.frame[row]])

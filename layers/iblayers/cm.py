@@ -1,4 +1,4 @@
-"""The eleven Communication Management messages and the IP CM header.
+"""The eleven Communication Management messages.
 
 "Local" is always the sender of the message. Offsets follow Linux's include/rdma/ibta_vol1_c12.h.
 """
@@ -8,9 +8,6 @@ from collections.abc import Sequence
 from iblayers.cm_codes import APR_STATUSES, REJECT_REASONS, SIDR_STATUSES, TRANSPORTS
 from iblayers.declare import (
     After,
-    AnyIp,
-    Body,
-    Choose,
     Expr,
     F,
     Flag,
@@ -20,19 +17,17 @@ from iblayers.declare import (
     Hex,
     Layer,
     Octets,
-    Peek,
     Reserved,
     Say,
     Uint,
     WireField,
-    quoted_text,
 )
 from iblayers.mad import CM, MAD_BYTES, SEND, attribute_is
-from iblayers.service_id import ASSIGNED_BY, TCP_SPACE, UDP_SPACE, USES_IP_CM, service_fields, service_id_field
+from iblayers.private.data import PRIVATE_DATA, private_data
+from iblayers.service_id import ASSIGNED_BY, service_fields, service_id_field
 from iblayers.units import MTUS, RATES, ack_timeout, ib_time, lid_kind, partition
 
 _CLASS_VERSION = 2
-_PRIVATE_TEXT = "private data {private_data:words}"
 _BOTH_IDS = "IDs {local_comm_id} → {remote_comm_id}"
 _DEPTHS = "IRD {responder_resources} ORD {initiator_depth}"
 
@@ -59,7 +54,7 @@ def _message(
         derived=derived,
         headline=True,
         tone="setup",
-        summary=[*summary, _PRIVATE_TEXT],
+        summary=[*summary, PRIVATE_DATA],
         marks=[
             Say("class version {mad.class_version}", _differs("mad.class_version", _CLASS_VERSION), "warning"),
             Say("method {mad.method:words}", _differs("mad.method", SEND), "warning"),
@@ -67,10 +62,6 @@ def _message(
         ],
         wireshark=wireshark or f"infiniband.{key}",
     )
-
-
-def _private_data(ws: str | tuple[str, ...] = "private") -> Body:
-    return Body("private_data", "Free for the application, to the end of the MAD", words=quoted_text, ws=ws)
 
 
 def _comm_ids(local: str | tuple[()] = "localcommid", remote: str | tuple[()] = "remotecommid") -> list[WireField]:
@@ -172,7 +163,7 @@ class CMReq(Header):
         *_in_order(_path_fields("alternate", "alt"), *_REQ_PATH),
         Flag("sap_supported", "The sender accepts suggestions of an alternate path"),
         Reserved(2),
-        _private_data(),
+        private_data(),
     ]
     layer = _message(
         "cm.req",
@@ -202,7 +193,7 @@ class CMMra(Header):
         Reserved(6),
         Uint("service_timeout", 5, "How long the answer may take", default=24, words=ib_time),
         Reserved(3),
-        _private_data(()),
+        private_data(()),
     ]
     layer = _message(
         "cm.mra", 0x11, "12.6.6", ["CM MRA: {message:words} received", "wait up to {service_timeout:words}", _BOTH_IDS]
@@ -239,7 +230,7 @@ class CMRej(Header):
         Reserved(1),
         Uint("reason", 16, "Why", default=28, words=REJECT_REASONS, ws="reason"),
         Octets("ari", 72, "Additional reject information, whose form the reason decides", ws="ari"),
-        _private_data(),
+        private_data(),
     ]
     layer = _message(
         "cm.rej",
@@ -299,7 +290,7 @@ class CMRep(Header):
         Flag("srq", "The sender receives through a shared queue", ws="srq"),
         Reserved(4),
         Hex("local_ca_guid", 64, "The sender's channel adapter", ws="localcaguid"),
-        _private_data(),
+        private_data(),
     ]
     layer = _message(
         "cm.rep",
@@ -320,7 +311,7 @@ class CMRep(Header):
 class CMRtu(Header):
     """CM RTU: ready to use."""
 
-    fields_desc = [*_comm_ids(), _private_data()]
+    fields_desc = [*_comm_ids(), private_data()]
     layer = _message("cm.rtu", 0x14, "12.6.9", ["CM RTU: established", _BOTH_IDS])
 
 
@@ -331,7 +322,7 @@ class CMDreq(Header):
         *_comm_ids(),
         Hex("remote_qpn", 24, "The recipient's queue pair", ws="/infiniband.cm.req.remoteqpneecn"),
         Reserved(8),
-        _private_data(),
+        private_data(),
     ]
     layer = _message("cm.dreq", 0x15, "12.6.10", ["CM DREQ: disconnect", "peer's QP {remote_qpn}", _BOTH_IDS])
 
@@ -339,7 +330,7 @@ class CMDreq(Header):
 class CMDrep(Header):
     """CM DREP: disconnected."""
 
-    fields_desc = [*_comm_ids(), _private_data()]
+    fields_desc = [*_comm_ids(), private_data()]
     layer = _message("cm.drep", 0x16, "12.6.11", ["CM DREP: disconnected", _BOTH_IDS], wireshark="infiniband.cm.drsp")
 
 
@@ -351,7 +342,7 @@ class SIDRReq(Header):
         Hex("p_key", 16, "Partition of the service", default=0xFFFF, words=partition),
         Reserved(16),
         service_id_field(),
-        _private_data(()),
+        private_data(()),
     ]
     layer = _message(
         "sidr.req",
@@ -375,7 +366,7 @@ class SIDRRep(Header):
         service_id_field(),
         Hex("q_key", 32, "Q_Key to send with"),
         Octets("info", 72, "Additional information: a ClassPortInfo, if redirected"),
-        _private_data(()),
+        private_data(()),
     ]
     layer = _message(
         "sidr.rep",
@@ -405,7 +396,7 @@ class CMLap(Header):
         Uint("remote_cm_timeout", 5, "Time that the recipient has to answer", default=20, words=ib_time),
         Reserved(35),
         *_in_order(_path_fields("alternate", None), *_LAP_PATH),
-        _private_data(()),
+        private_data(()),
     ]
     layer = _message(
         "cm.lap",
@@ -429,7 +420,7 @@ class CMApr(Header):
         Uint("status", 8, "Outcome", words=APR_STATUSES),
         Reserved(16),
         Octets("info", 72, "Additional information: a ClassPortInfo, if redirected"),
-        _private_data(()),
+        private_data(()),
     ]
     layer = _message(
         "cm.apr",
@@ -442,33 +433,4 @@ class CMApr(Header):
             _BOTH_IDS,
         ],
         derived=_redirect("info", F("status") == 4),
-    )
-
-
-# Linux leaves the header out for AF_IB addresses, so the service ID alone does not prove that it is there.
-_HAS_IP_CM = USES_IP_CM & Peek(8, 4).one_of([4, 6])
-
-
-class IPCM(Header):
-    """RDMA IP CM header."""
-
-    fields_desc = [
-        Uint("major_version", 4, "Always 0", ws="majv"),
-        Uint("minor_version", 4, "Always 0", ws="minv"),
-        Uint("ip_version", 4, "4 or 6", computed=Choose((F("src") | F("dst")) >> 32 == 0, 4, 6), ws="ipv"),
-        Reserved(4),
-        Uint("src_port", 16, "The client's port; the server's is in the service ID", ws="sport"),
-        AnyIp("src", "The client's address", ws=("sip4", "sip6")),
-        AnyIp("dst", "The server's address", ws=("dip4", "dip6")),
-        _private_data(),
-    ]
-    layer = Layer(
-        "ip_cm",
-        spec="Linux drivers/infiniband/core/cma.c",
-        after=[
-            After("cm.req", _HAS_IP_CM, defaults={"service_id": TCP_SPACE << 16}),
-            After("sidr.req", _HAS_IP_CM, defaults={"service_id": UDP_SPACE << 16}),
-        ],
-        summary=["from {src} port {src_port}", _PRIVATE_TEXT],
-        wireshark="infiniband.cm.req.ip_cm",
     )

@@ -1,5 +1,7 @@
 """The header that every management datagram starts with."""
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 
 from iblayers.declare import After, Body, Expr, F, Header, Hex, Layer, Peek, Reserved, Say, Uint, WireField, Word
@@ -11,7 +13,7 @@ CLASSES = {
     0x12: "BIS", CONGESTION: "CC", DIRECTED_SMP: "DR SMP",
 } | {number: f"Vendor {number:#04x}" for number in (*range(0x09, 0x10), *range(0x30, 0x50))}  # fmt: skip
 
-GET, SEND, TRAP, TRAP_REPRESS, RESPONSE = 0x01, 0x03, 0x05, 0x07, 0x80
+GET, SET, SEND, TRAP, TRAP_REPRESS, RESPONSE = 0x01, 0x02, 0x03, 0x05, 0x07, 0x80
 METHODS = {
     0x01: "Get", 0x02: "Set", SEND: "Send", 0x05: "Trap", 0x06: "Report", 0x07: "TrapRepress", 0x12: "GetTable",
     0x13: "GetTraceTable", 0x14: "GetMulti", 0x15: "Delete", 0x81: "GetResp", 0x86: "ReportResp",
@@ -119,6 +121,11 @@ class MAD(Header):
     layer = _layer(Peek(8, 8) != DIRECTED_SMP, {"bth.dest_qp": 1, "src_qp": 1, "q_key": GSI_Q_KEY})
 
 
+_INITIAL_PATH = 128 - 24
+# A switch's port 0 leads nowhere, so each hop is a byte that is not zero.
+_HOPS_GIVEN = functools.reduce(operator.add, (Peek(8 * (_INITIAL_PATH + hop), 8) > 0 for hop in range(1, 64)))
+
+
 class DirectedMAD(MAD):
     """Management Datagram, directed route."""
 
@@ -134,7 +141,7 @@ class DirectedMAD(MAD):
             ),
             Hex("status", 15, _STATUS, words=_status, ws=("status", "/infiniband.smpdirected.smpstatus")),
             Uint("smp.hop_pointer", 8, "Position in the path", ws="/infiniband.smpdirected.hoppointer"),
-            Uint("smp.hop_count", 8, "Hops in the path", ws="/infiniband.smpdirected.hopcount"),
+            Uint("smp.hop_count", 8, "Hops in the path", computed=_HOPS_GIVEN, ws="/infiniband.smpdirected.hopcount"),
         ],
     )
     layer = _layer(Peek(8, 8) == DIRECTED_SMP, {"lrh.vl": 15, "lrh.dlid": 0xFFFF, "lrh.slid": 0xFFFF})

@@ -10,8 +10,8 @@ from ibdissect.errors import InputError
 from ibdissect.pipeline import Pipeline
 from ibdissect.render.transactions import TransactionRenderer
 from tests import wire
-from tests.support import batches, run, shared, shared_names
-from tests.track.mads import ABORT, ACK, HOST, SM, control, links, native, path, sa, segments
+from tests.support import SAMPLES, batches, run, shared, shared_names
+from tests.track.mads import ABORT, ACK, DATA, HOST, SM, control, links, native, path, rmpp, sa, segments
 
 
 def rendered(capture, as_json=True, policy=None, verbose=False, **options):
@@ -253,3 +253,45 @@ def test_the_last_ack_of_a_slow_transfer_still_finds_it():
     found = mads(frames)
     assert {each["state"] for each in found} == {"answered"}
     assert found[0]["frames"][-1] == len(frames)
+
+
+def test_requests_to_two_nodes_under_one_tid_are_two_transactions():
+    asks = [native(wire.mad(4, 1, 0x12), HOST, lid) for lid in (7, 8)]
+    answers = [native(wire.mad(4, 0x81, 0x12), lid, HOST) for lid in (7, 8)]
+    assert mads(asks + answers, "responder", "frames", "retries") == [("LID 7", [1, 3], 0), ("LID 8", [2, 4], 0)]
+
+
+def test_each_repress_goes_to_the_trap_that_it_repeats():
+    notices = [bytes(40) + b"\x81\0\0\2" + number.to_bytes(2) for number in (128, 144)]
+    traps = [native(wire.mad(1, 5, 2, each, tid=0), 9, SM) for each in notices]
+    represses = [native(wire.mad(1, 7, 2, each, tid=0), SM, 9) for each in notices]
+    assert mads(traps + represses, "state", "frames") == [("answered", [1, 3]), ("answered", [2, 4])]
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (sa(0x92, 0x20, header=rmpp(DATA, 7, 1, 20, version=2)), ("incomplete", "frame 2: unknown RMPP version 2")),
+        (segments(links(10), stride=0)[0], ("answered", "frame 2: 80 bytes are not a whole record")),
+        (segments(bytes(64), 0x35, 64)[0], ("answered", "the answer is about another attribute")),
+        (control(ACK, segment=1), ("incomplete", "segment 1 is missing")),
+    ],
+)
+def test_what_is_wrong_with_an_answer_is_said(answer, expected):
+    assert mads([sa(0x12, 0x20), answer], "state", "detail") == [expected]
+
+
+def test_a_snapped_answer_is_not_blamed_on_the_fabric():
+    capture = wire.pcap([sa(0x12, 0x20), *segments(links(10))], 247, snap=100)
+    ((state, detail),) = mads(capture, "state", "detail")
+    assert (state, detail) == ("incomplete", "frame 1: cut short by the capture; frame 2: cut short by the capture")
+
+
+def test_an_unknown_attribute_shows_its_bytes():
+    frames = [native(wire.mad(0x55, 1, 9), HOST, SM), native(wire.mad(0x55, 0x81, 9, b"hello"), SM, HOST)]
+    assert mads(frames, "query", "records") == [(None, [{"mad.data": b"hello".hex()}])]
+
+
+def test_routes_and_reject_reasons_are_shown_without_asking():
+    assert "block 0, ports 255 " in run("mads", shared("opensm/ibroute.pcap")).stdout
+    assert "no listener" in run("mads", SAMPLES / "rxe-rej-no-listener.pcap").stdout

@@ -9,8 +9,9 @@ from scapy.packet import Raw
 from iblayers.declare import Octets
 from iblayers.declare.expr import constraints
 from iblayers.declare.layer import LAYERS, RULES
+from iblayers.private.users import USERS
 
-DECLARED = [layer for layer in LAYERS if layer.packet_class and layer.after]
+DECLARED = [layer for layer in LAYERS if layer.packet_class and layer.key not in ("data", "iwarp", "plugin", "depths")]
 
 # What a rule asks for that its pinned fields do not say, and lengths that must agree with their bytes.
 STEADY = {
@@ -26,10 +27,15 @@ STEADY = {
     "ip_cm": {"ip_version": 6},
     "mad": {"status": 0, "method": 0x81},
     "rmpp": {"flags": 0},
+    "mpa": {"enhanced": 0, "private_length": None},
+    "ddp": {"mo": 0},
+    "terminate": {"reserved1": 0, "has_ddp": 1, "has_read": 0},
     "notice": {"is_generic": 1},
     "vendor": {"oui": 0x1405},
     "multi_path_record": {"sgid_count": 1, "dgid_count": 1, "gids": bytes(range(32))},
 }
+
+STARTS = {form.layer.key for user in USERS.values() for form in (*user.request, *user.reply, *user.reject, *user.send)}
 
 
 @functools.cache
@@ -38,6 +44,10 @@ def routes():
     found, seen, queue = {}, set(), deque()
     for rule, layer in RULES["frame"]:
         queue.append((dict(constraints(rule.when))["link_type"][0], ((rule, layer),)))
+    # What only a tracker leads to is tried as the first layer of a packet.
+    for layer in DECLARED:
+        if layer.key in STARTS or layer.key in ("mpa", "mpa.fpdu"):
+            queue.append((147, ((None, layer),)))
     while queue:
         link_type, chain = queue.popleft()
         keys = {layer.key for _, layer in chain}
@@ -55,6 +65,8 @@ def _is_consistent(chain):
         for name, choices in constraints(rule.when):
             name = name if "." in name else f"{parent}.{name}"
             allowed[name] = allowed.get(name, set(choices)) & set(choices)
+    if any(each.key == "ddp" and "mo" not in each.fields for _, each in chain[:-1]):
+        return False
     needs = {"node_description": "smp", "trap": "cc" if chain[-1][1].title.startswith("Congestion") else "smp"}
     return all(allowed.values()) and needs.get(keys[-1], keys[0]) in keys
 
@@ -72,6 +84,10 @@ def random_packet(layer, rng):
             owners = [at for at in range(index + 1) if chain[at][1].key == (key or chain[index][1].key)]
             if owners and member in chain[owners[-1]][1].positions:
                 values[owners[-1]][member] = value
+    if layer.key == "port_mapper":
+        values[-2]["dst_port"] = 3935
+    if layer.key.startswith("terminate."):
+        values[2]["has_ddp"] = int(chain[3][1].key == "terminate.ddp")
     packet = None
     for (_, each), own in zip(chain, values, strict=True):
         packet = each.packet_class(**own) if packet is None else packet / each.packet_class(**own)
@@ -92,6 +108,8 @@ def _random_fields(layer, rng):
         ):
             number = rng.choice([rng.getrandbits(member.bits), rng.choice([*member.names, 0, 1]) % (1 << member.bits)])
             values[member.name] = number.to_bytes(member.bits // 8) if isinstance(member, Octets) else number
+    for name in {"ddp": ["tagged"], "terminate.ddp": ["tagged"], "port_mapper": ["ip_version"]}.get(layer.key, ()):
+        del values[name]
     if layer.key == "mad":
         del values["mgmt_class"]
     return values | {name: value for name, value in STEADY.get(layer.key, {}).items() if name in layer.fields}

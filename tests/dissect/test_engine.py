@@ -1,12 +1,19 @@
+import gc
+import itertools
 import struct
+import weakref
 
 import pytest
 
+from ibdissect.pipeline import Pipeline
 from ibdissect.render.jsonl import whole_frames
 from ibdissect.render.text import TextRenderer
 from tests import wire
+from tests.bench.iwarp import iwarp_frames
+from tests.bench.management import management_frames
+from tests.bench.traffic import roce_frames
 from tests.dissect.carried import CARRIED, ERSPAN_II, FRAME, IP4, NATIVE, OTHERS, VXLAN, WITH_FCS, outer
-from tests.support import SAMPLES, column, fields, frames_of, info, rendered, rows, shared, shared_names
+from tests.support import SAMPLES, batches, column, fields, frames_of, info, rendered, rows, shared, shared_names
 
 BAD_ICRCS = {"linux/rxe-crafted-matrix.pcap": ["13", "17"], "linux/rxe-crafted-udp-socket.pcap": ["3"]}
 MALFORMED = {"linux/rxe-crafted-matrix.pcap": ["41"]}  # a MAD that is short on purpose
@@ -156,3 +163,19 @@ def test_a_cut_cm_message_keeps_its_name(snap):
 def test_a_header_too_short_to_speak_leaves_the_line_to_the_one_below():
     (line,) = column(wire.pcap([wire.roce_frame(wire.cm(0x10, {}))], snap=64), "frame.info")
     assert line == "UD Send Only, QP 0x000001, PSN 0, from QP 0x000001, Q_Key 0x80010000 [truncated]"
+
+
+@pytest.mark.parametrize("traffic", [roce_frames, iwarp_frames, management_frames])
+def test_a_batch_is_freed_without_the_garbage_collector(traffic):
+    frames = list(itertools.islice(traffic(), 3000))
+    gc.disable()
+    try:
+        buffers = []
+        for dissection in Pipeline().run(
+            batches(frames, 197 if traffic is management_frames else 1, max_bytes=1 << 16)
+        ):
+            list(dissection.tables(on_demand=True))
+            buffers.append(weakref.ref(dissection.batch.buffer.obj))
+        assert len({id(each()) for each in buffers if each() is not None}) <= 2 < len(buffers) // 4
+    finally:
+        gc.enable()

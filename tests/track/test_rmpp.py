@@ -203,3 +203,10 @@ def test_any_message_survives_segmenting(mgmt_class, data, window, double_sided)
     )
     assert found == [[str(len(data)), data.hex(), ""]]
     assert (steps[-1].mad.segment == 0) == double_sided
+
+
+def test_the_answer_to_another_question_never_completes_a_transfer():
+    first, second = segments(links(60)), segments(links(60, first=500))
+    other = sa(0x12, 0x20, links(1), mask=1)
+    assert tables([QUERY, *first[:2], other, second[2]]) == {}
+    assert tables([QUERY, *first[:2], QUERY, first[2]]) == {4: list(range(1, 61))}

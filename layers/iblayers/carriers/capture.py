@@ -1,7 +1,7 @@
 """Headers that capture tools put in front of a packet, and the payload that no layer claims."""
 
 from iblayers.carriers.routes import ERF_ETHERNET, ERF_TYPES, ETHERTYPES, erf_type, link_type
-from iblayers.declare import PAYLOAD, After, Body, F, Flag, Header, Hex, Layer, Octets, Reserved, Say, Uint
+from iblayers.declare import PAYLOAD, After, F, Flag, Header, Hex, Layer, Octets, Payload, Reserved, Say, Uint
 
 _PACKET_TYPES = {0: "to us", 1: "broadcast", 2: "multicast", 3: "to another host", 4: "sent by us"}
 
@@ -9,7 +9,7 @@ _PACKET_TYPES = {0: "to us", 1: "broadcast", 2: "multicast", 3: "to another host
 class Data(Header):
     """Payload."""
 
-    fields_desc = [Body("data", "Bytes that no layer decodes", ws="/data.data")]
+    fields_desc = [Payload("data", "Bytes that no layer decodes", ws="/data.data")]
     layer = Layer(
         "data",
         spec="",

@@ -18,11 +18,11 @@ from iblayers.declare.fields import (
 )  # fmt: skip
 from iblayers.declare.header import Header
 from iblayers.declare.layer import After, Layer, Say, tracked
-from iblayers.declare.octets import Array, Body, Octets, ReservedBytes, Route, Text, Unused, quoted_text
+from iblayers.declare.octets import Array, Body, Octets, Payload, ReservedBytes, Route, Text, Unused, quoted_text
 
 __all__ = [
     "HEADER", "PAYLOAD", "SIZE", "SPAN", "After", "AnyIp", "Array", "Body", "Choose", "Crc", "Expr", "F", "Flag",
     "Flags", "Gid", "GivenLength", "Header", "Hex", "Inside", "Ipv4Address", "Label", "Layer", "Mac", "Maybe",
-    "Octets", "Peek", "Reserved", "ReservedBytes", "Route", "Say", "Shared", "Text", "Uint", "Unused", "WireField",
-    "Word", "quoted_text", "tracked",
+    "Octets", "Payload", "Peek", "Reserved", "ReservedBytes", "Route", "Say", "Shared", "Text", "Uint", "Unused",
+    "WireField", "Word", "quoted_text", "tracked",
 ]  # fmt: skip

@@ -269,7 +269,7 @@ class Crc(Hex):
     """A trailing CRC, stored least significant byte first. Its value reads in wire order, as in a hex dump.
 
     It covers the bytes from the nearest layer in `starts` up to itself, after that layer's made-up prefix,
-    with the `masked` fields set to ones.
+    with the `masked` fields set to ones. A dissector need only work it out where `checked` holds.
     """
 
     def __init__(
@@ -281,11 +281,12 @@ class Crc(Hex):
         function: Callable[..., int],
         starts: Mapping[str, bytes],
         masked: Sequence[str] = (),
+        checked: Expr | None = None,
         **options: Unpack[Options],
     ) -> None:
         options["place"], options["computed"] = "trailer", RightCrc(name)
         super().__init__(name, bits, meaning, **options)
-        self.function, self.starts, self.masked = function, starts, masked
+        self.function, self.starts, self.masked, self.checked = function, starts, masked, checked
 
     def verdicts(self, prefix: str) -> list[WireField]:
         """The derived fields that judge this CRC."""

@@ -104,11 +104,13 @@ class Layer:
         self.trailers_end = self._lay_out(self.placed("trailer"))
         self.body = next(iter(self.placed("body")), None)
         LAYERS.append(self)
-        for rule in self.after:
+        rules, self.after = self.after, ()
+        for rule in rules:
             self.follow(rule)
 
-    def follow(self, rule: After) -> None:
-        RULES[rule.parent].append((rule, self))
+    def follow(self, rule: After, overrules: bool = False) -> None:
+        self.after = (*self.after, rule)
+        RULES[rule.parent].insert(0 if overrules else len(RULES[rule.parent]), (rule, self))
         RULES[rule.parent].sort(key=lambda entry: entry[0].fallback)
 
     def _lay_out(self, fields: Iterable[WireField]) -> Position:

@@ -69,6 +69,10 @@ class Body(Octets):
         return x or (pkt.payload.do_build() if pkt else b"")
 
 
+class Payload(Body):
+    """A body that is mostly bulk data, of which a listing shows only the front."""
+
+
 class ReservedBytes(Octets):
     is_filler = True
 

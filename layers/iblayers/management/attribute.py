@@ -15,6 +15,8 @@ REASSEMBLED = {"sa": "sa.record", "dev_mgt": "rmpp.message", "vendor": "rmpp.mes
 """By class header: the layer that holds an attribute that came by RMPP."""
 ATTRIBUTES: set[str] = set()
 """The keys of the layers that are attributes, or parts of one."""
+DETAILS: dict[Layer, list[str]] = {}
+"""Clauses that are too long for a frame's line, and belong in a listing of answers."""
 
 _METHOD, _STATUS = F("mad.method"), F("mad.status")
 # Some senders leave a status in a request. A response that reports an error holds no attribute.
@@ -87,5 +89,6 @@ def _criterion(member: WireField) -> str:
 
 def key_fields(layer: Layer) -> dict[WireField, str]:
     """The fields that its summary names, with their forms: the columns of a table of such records."""
-    answers = (each for each in layer.summary if isinstance(each, Say) and each.when is not IS_QUERY)
-    return {layer.fields[name]: form for each in answers for name, form in re.findall(r"\{(\w+):?(\w*)\}", each.text)}
+    answers = [each.text for each in layer.summary if isinstance(each, Say) and each.when is not IS_QUERY]
+    texts = " ".join([*answers, *DETAILS.get(layer, ())])
+    return {layer.fields[name]: form for name, form in re.findall(r"\{(\w+):?(\w*)\}", texts)}

@@ -16,14 +16,15 @@ _SA = (
 _SA2 = (
     *("UnPath and RePath", "QoS", "reverse path P_Key bit", "multicast top", "HierarchyInfo", "additional GUIDs"),
     *("full PortInfoRecord", "extended speeds", "multicast service records", "CableInfo records"),
-    *("PortInfo capability 2 match", "PortInfoExtended records"),
+    *("PortInfo capability 2 match", "PortInfoExtended records", "send-only full members", "2X links"),
 )
 _PERF = {
     1 << 8: "AllPortSelect", 1 << 9: "extended width", 1 << 10: "extended width without IETF counters",
-    1 << 11: "samples only", 1 << 12: "PortXmitWait", 1 << 15: "QP1Dropped",
+    1 << 11: "samples only", 1 << 12: "PortXmitWait", 1 << 13: "limited P_Key multicast errors",
+    1 << 14: "RS-FEC counters", 1 << 15: "QP1Dropped",
 }  # fmt: skip
 IS_REDIRECTED = (F("mad.method") & RESPONSE != 0) & (F("mad.status") & 2 != 0)
-attribute_is(range(0x09, 0x10), 1, "ClassPortInfo")
+attribute_is([0x05, *range(0x07, 0x10)], 1, "ClassPortInfo")
 
 
 def _capabilities(name: str, over: str, bits: int, mgmt_class: int, words: dict[int, str]) -> Flags:
@@ -79,9 +80,16 @@ class ClassPortInfo(Header):
                 _ANY_CLASS | {256 << n: each for n, each in enumerate(_SA)},
             ),
             _capabilities(
-                "sa_capabilities2", "capability_mask2", 27, SA, {1 << n: each for n, each in enumerate(_SA2)}
+                "sa_capabilities2",
+                "capability_mask2",
+                27,
+                SA,
+                {1 << n: each for n, each in enumerate(_SA2)} | {1 << 15: "HDR"},
             ),
             _capabilities("perf_capabilities", "capability_mask", 16, PERF, _ANY_CLASS | _PERF),
+            _capabilities(
+                "perf_capabilities2", "capability_mask2", 27, PERF, {1: "PM_Key", 2: "more extended counters"}
+            ),
         ],
     )
 

@@ -4,6 +4,7 @@ import types
 from typing import cast
 
 from iblayers.declare import Array, F, Header, Hex, Layer, Reserved, Say, Uint, WireField
+from iblayers.mad import SET
 from iblayers.management.attribute import attribute, carried_by, content
 
 # Name, width in PortCounters, and meaning; in the order that both sets of counters have.
@@ -48,8 +49,9 @@ def _selection(has_wireshark_names: bool = False) -> list[WireField]:
     return [Reserved(8), _port_select(port), Hex("counter_select", 16, "The counters that a Set writes", ws=counters)]
 
 
-def _counters(*fields: WireField) -> list[WireField]:
-    return content(*_selection(), *fields, asked=3)
+def _counters(*fields: WireField, by_opcode: bool = False) -> list[WireField]:
+    first, *rest = _selection()
+    return content(Hex("opcode", 8, "The BTH opcode that is counted") if by_opcode else first, *rest, *fields, asked=3)
 
 
 def _traffic(bits: int, meanings: dict[str, str]) -> list[WireField]:
@@ -66,7 +68,8 @@ def _layer(key: str, attribute_id: int, name: str, fields: list[WireField], wire
     clauses = [
         Say(f"{each.name} {{{each.name}}}", None if each.kind == "array" else F(each.name) != 0) for each in shown
     ]
-    totals = [_TOTALS] if any(each.name in _TRAFFIC for each in fields) else []
+    totals = [Say("resets the counters {counter_select}", F("mad.method") == SET)]
+    totals += [Say(_TOTALS, F("mad.method") != SET)] if any(each.name in _TRAFFIC for each in fields) else []
     after = carried_by("perf", attribute_id, name)
     return attribute(
         key, "libibmad fields.c", after, ["port {port_select:words}", *totals, *clauses], wireshark=wireshark
@@ -136,7 +139,9 @@ class PortOpRcvCounters(Header):
     """PortOpRcvCounters."""
 
     fields_desc = _counters(
-        Uint("packets", 32, "Packets received with the chosen opcode"), Uint("words", 32, "Their data, in 4-byte words")
+        Uint("packets", 32, "Packets received with the chosen opcode"),
+        Uint("words", 32, "Their data, in 4-byte words"),
+        by_opcode=True,
     )
     layer = _layer("port_op_rcv_counters", 0x17, "PortOpRcvCounters", fields_desc)
 
@@ -168,7 +173,7 @@ class PortXmitConCtrl(Header):
 
 def _per_lane(name: str, key: str, attribute_id: int, bits: int, meaning: str, count: int = 16) -> type[Header]:
     """An attribute that is one counter for each virtual lane or service level."""
-    fields = _counters(Array(Uint("counts", bits, meaning), count))
+    fields = _counters(Array(Uint("counts", bits, meaning), count), by_opcode=name.startswith("PortVLOp"))
     namespace = {
         "__doc__": name,
         "__module__": __name__,
@@ -268,5 +273,20 @@ class PortSamplesResult(Header):
         "port_samples_result",
         "libibmad fields.c",
         carried_by("perf", 0x11, "PortSamplesResult"),
+        ["{sample_status:words}", "counts {counts}"],
+    )
+
+
+class PortSamplesResultExtended(Header):
+    """PortSamplesResultExtended (one source)."""
+
+    fields_desc = content(
+        *(_tag(), Reserved(14), _sample_status(), Uint("counter_width", 2, "Width of the counters, encoded")),
+        *(Reserved(30), Array(Uint("counts", 64, "What each counter counted"), 15)),
+    )
+    layer = attribute(
+        "port_samples_result_ext",
+        "python-rdma iba_16_1.xml",
+        carried_by("perf", 0x1E, "PortSamplesResultExtended"),
         ["{sample_status:words}", "counts {counts}"],
     )

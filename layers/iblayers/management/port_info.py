@@ -18,12 +18,12 @@ CAPABILITIES = _by_bit(
 )
 CAPABILITIES2 = _by_bit(
     "SetNodeDescription PortInfoExtended Virtualization SwitchPortStateTable LinkWidth2x LinkSpeedHDR"
-    " MKeyProtectBitsExt EnhancedTrap128 PartitionTop EnhancedQoSArbiter LinkSpeedNDR"
+    " MKeyProtectBitsExt EnhancedTrap128 PartitionTop EnhancedQoSArbiter LinkSpeedNDR ExtendedSpeeds2 LinkSpeedXDR"
 )
 _WIDTHS = _by_bit("1X 4X 8X 12X 2X")
 _SPEEDS = {1: "SDR 2.5 Gb/s", 2: "DDR 5 Gb/s", 4: "QDR 10 Gb/s"}
 _EXTENDED_SPEEDS = {1: "FDR 14.0625 Gb/s", 2: "EDR 25.78125 Gb/s", 4: "HDR 53.125 Gb/s", 8: "NDR 106.25 Gb/s"}
-_STATES = dict(enumerate(("no change", "Down", "Initialize", "Armed", "Active")))
+_STATES = dict(enumerate(("no change", "Down", "Initialize", "Armed", "Active", "ActiveDefer")))
 _PHYSICAL_STATES = dict(
     enumerate(("no change", "Sleep", "Polling", "Disabled", "Training", "LinkUp", "LinkErrorRecovery", "PhyTest"))
 )
@@ -37,7 +37,9 @@ class _Choices(Flags):
     separator = " or "
 
     def words(self, value: int) -> str | None:
-        commands = {(1 << self.bits) - 1: "all that are supported"} if self.name.endswith("enabled") else {}
+        commands = {0: "none"}
+        if self.name.endswith("enabled"):
+            commands = {0: "no change", (1 << self.bits) - 1: "all that are supported"}
         if self.name == "link_speed_ext_enabled":
             commands[30] = "none"
         return commands.get(value) or super().words(value)
@@ -45,6 +47,13 @@ class _Choices(Flags):
 
 def life_time(exponent: int) -> str:
     return ib_time(exponent) if exponent < 20 else "without limit"
+
+
+def _xdr(bits: int) -> str:
+    return "XDR" if bits else "none"
+
+
+_IS_BELOW_XDR = (F("state") > 1) & (F("link_speed_ext2_active") == 0)
 
 
 def modifier_port() -> Uint:
@@ -115,7 +124,7 @@ class PortInfo(Header):
         Uint("overrun_errors", 4, "Buffer overruns that raise trap 130", ws="overrunerrors"),
         Uint("max_credit_hint", 16, "Credits that one lane can offer", ws="maxcredithint"),
         Reserved(1),
-        Hex("link_speed_ext2_active", 2, "XDR lane speed now"),
+        Hex("link_speed_ext2_active", 2, "XDR lane speed now, which overrules the others", words=_xdr),
         Hex("link_speed_ext2_supported", 2, "XDR lane speeds that the port has"),
         Hex("link_speed_ext2_enabled", 3, "XDR lane speeds that the link may train to"),
         Uint("link_round_trip", 24, "Measured round trip of the link", ws="linkroundtriplatency"),
@@ -139,8 +148,9 @@ class PortInfo(Header):
             Say("{state:words}", F("state") != 0),
             Say("{physical_state:words}", F("physical_state") != 0),
             Say("{link_width_active:words}", F("state") > 1),
-            Say("{link_speed_active:words}", (F("state") > 1) & (F("link_speed_ext_active") == 0)),
-            Say("{link_speed_ext_active:words}", (F("state") > 1) & (F("link_speed_ext_active") != 0)),
+            Say("{link_speed_active:words}", _IS_BELOW_XDR & (F("link_speed_ext_active") == 0)),
+            Say("{link_speed_ext_active:words}", _IS_BELOW_XDR & (F("link_speed_ext_active") != 0)),
+            Say("{link_speed_ext2_active:words}", (F("state") > 1) & (F("link_speed_ext2_active") != 0)),
         ],
         queried=fields_desc,
         derived=[modifier_port()],

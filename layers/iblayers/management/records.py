@@ -131,7 +131,7 @@ class PKeyTableRecord(Header):
     """P_KeyTableRecord."""
 
     fields_desc = _keys(Uint("block", 16, "Which block of the table", words=_in_host_order), _port(), Reserved(24))
-    layer = record("p_key_table_record", 0x33, "P_KeyTableRecord", "11", fields_desc, _LID, _PORT, _BLOCK)
+    layer = record("p_key_table_record", 0x33, "P_KeyTableRecord", "11", fields_desc, _LID, _PORT, "block {block:both}")
 
 
 class VLArbitrationRecord(Header):

@@ -6,6 +6,7 @@ from iblayers.units import ib_time
 
 DATA, ACK, STOP, ABORT = 1, 2, 3, 4
 ACTIVE, FIRST, LAST = 1, 2, 4
+DUPLICATE, GAP, BREACH = range(3)
 VERSION = 1
 NO_TIME_GIVEN = 0x1F
 PAYLOAD_BYTES = MAD_BYTES - 36
@@ -118,7 +119,7 @@ REMARK = tracked(
         "rmpp.remark",
         spec="",
         derived=[
-            Word("kind", 2, "What is irregular", words={0: "duplicate", 1: "gap", 2: "breach"}),
+            Word("kind", 2, "What is irregular", words={DUPLICATE: "duplicate", GAP: "gap", BREACH: "breach"}),
             Label("text", "The same in words"),
         ],
         marks=[Say("{text}", tone="warning")],
@@ -138,7 +139,7 @@ MESSAGE = tracked(
         summary=[
             Say("{records} records", F("records") != 1),
             Say("1 record", F("records") == 1),
-            Say("{length} bytes in all", Maybe("records") < 0),
+            Say("reassembled", Maybe("records") < 0),
         ],
     ),
 )

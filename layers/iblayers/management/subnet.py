@@ -17,7 +17,7 @@ from iblayers.declare import (
     WireField,
 )
 from iblayers.mad import attribute_is
-from iblayers.management.attribute import CLASS_HEADERS, attribute, carried_by, content, entry_part
+from iblayers.management.attribute import CLASS_HEADERS, DETAILS, attribute, carried_by, content, entry_part
 from iblayers.management.port_info import life_time
 
 NODE_TYPES = {1: "CA", 2: "switch", 3: "router"}
@@ -27,7 +27,6 @@ _MODIFIER = F("mad.attribute_modifier")
 
 # No layout was found for these.
 attribute_is(CLASS_HEADERS["smp"], 0x1D, "VendorSpecificMadsTable")
-attribute_is(CLASS_HEADERS["smp"], 0x1E, "HierarchyInfo")
 attribute_is(CLASS_HEADERS["smp"], 0x32, "CableInfo")
 
 
@@ -194,6 +193,7 @@ class LinearForwardingTable(Header):
         Array(Uint("ports", 8, "The port for each of the block's LIDs; 255 for none"), 64), component=3
     )
     layer = _table("lft", 0x19, "LinearForwardingTable", "10", ["block {block}"], fields_desc, _block())
+    DETAILS[layer] = ["ports {ports}"]
 
 
 class RandomForwardingTable(Header):
@@ -298,3 +298,23 @@ class LedInfo(Header):
 
     fields_desc = content(Uint("led", 1, "The node's LED", words={0: "off", 1: "on"}, ws="ledmask"), Reserved(31))
     layer = attribute("led_info", "IBA 14.2.5.15", carried_by("smp", 0x31, "LedInfo"), ["LED {led:words}"])
+
+
+class HierarchyInfo(Header):
+    """HierarchyInfo (one source)."""
+
+    fields_desc = content(
+        Hex("template_guid", 64, "Says how to read the levels"),
+        Uint("max_supported_index", 8, "The last block that the port can have"),
+        Uint("max_active_index", 8, "The last block in use"),
+        Uint("active_levels", 4, "Levels in use in this block"),
+        Reserved(12),
+        Array(Hex("levels", 32, "Where the port is, in the terms of the template"), 13),
+    )
+    layer = attribute(
+        "hierarchy_info",
+        "NVIDIA's OpenSM ib_types.h",
+        carried_by("smp", 0x1E, "HierarchyInfo"),
+        ["port {port} block {block}", "template {template_guid}", "{active_levels} levels"],
+        derived=[_in_modifier("port", 0, 8, "The port"), _in_modifier("block", 8, 8, "Which block")],
+    )

@@ -1,0 +1,1 @@
+"""From TCP segments to MPA messages."""
