@@ -12,6 +12,8 @@ from iblayers.management.attribute import ATTRIBUTES
 from tests import wire
 from tests.dissect.carried import CARRIED, OTHERS
 from tests.support import ROOT, rows, shared, shared_names, tshark, tshark_fields
+from tests.track import iwarp
+from tests.track.cm import Peers
 from tests.track.mads import native
 
 FRAME_NAMES = ["frame.len", "frame.cap_len", "frame.time_epoch", "frame.time_relative", "frame.time_delta"]
@@ -78,6 +80,14 @@ def is_trap_259(ours, theirs, frame):
     return not theirs and number(frame["infiniband.notice.trapnumberdeviceid"]) == 259
 
 
+def is_not_sdp(ours, theirs, frame):
+    return not ours and not number(frame["infiniband_sdp.hh.majv"] or "0")
+
+
+def is_siw_terminate(ours, theirs, frame):
+    return not theirs or "siw's bit order" in frame["frame.info"]
+
+
 def has_no_usable_time(ours, theirs, frame):
     return frame["lacks a time"]
 
@@ -103,6 +113,9 @@ DIFFERENCES = {
     "infiniband.rmpp.rmppflags": only_ours,
     "infiniband.linkrecord.servicename": lambda ours, theirs, frame: theirs == ours.encode().ljust(64, b"\0").hex(),
     **{name: is_trap_259 for name in IN_ATTRIBUTES if name.startswith("infiniband.trap.")},
+    **{name: is_not_sdp for name in NAMES if name.startswith("infiniband_sdp.")},
+    **{name: only_ours for name in NAMES if name.startswith(("nvme-rdma.", "iwarp_"))},
+    **{name: is_siw_terminate for name in NAMES if name.startswith(("iwarp_rdma.term_", "iwarp_rdma.hdrct_"))},
     "infiniband.immdt": shown_twice,
     "infiniband.ieth": shown_twice,
     "infiniband.invariant.crc": only_ours,
@@ -133,7 +146,7 @@ def is_unshown(name, frame):
 
 
 def differences(path):
-    wanted = [*NAMES, "rmpp.type", "rmpp.message.first_frame"]
+    wanted = [*NAMES, "frame.info", "rmpp.type", "rmpp.message.first_frame"]
     ours = [dict(zip(wanted, row, strict=True)) for row in rows(path, *wanted)]
     first_records(ours)
     # tshark counts pcapng's custom blocks as frames. They have no link type.
@@ -190,6 +203,25 @@ def test_random_attributes(tmp_path):
     assert list(differences(path)) == []
 
 
+def test_crafted_iwarp_and_sdp(tmp_path):
+    rng, link = random.Random(1), iwarp.Link()
+    ulpdus = [
+        *(iwarp.untagged(10, bytes([0, 0, 0, kind]) + rng.randbytes(48), queue=1) for kind in (0, 2)),
+        iwarp.untagged(11, rng.randbytes(12), queue=3),
+        iwarp.untagged(7, b"\x11\1\xc0\0\0\x4b" + iwarp.tagged(), queue=2),
+    ]
+    hello = bytes(4) + (92).to_bytes(4) + rng.randbytes(8) + b"\x22\x63" + rng.randbytes(74)
+    frames = [
+        *link.opening(),
+        *(link.frame(0, each) for each in iwarp.fpdus(ulpdus)),
+        Peers().bare_request(0x1_1F90, hello),
+    ]
+    (path := tmp_path / "crafted.pcap").write_bytes(wire.pcap(frames))
+    assert list(differences(path)) == []
+    seen = ("iwarp_rdma.atomic.compare_mask", "iwarp_rdma.term_ddp_seg_len", "infiniband_sdp.hh.extmaxadverts")
+    assert all(map(any, zip(*tshark_fields(path, *seen, options=PLAIN), strict=True)))
+
+
 def test_tshark_knows_every_name():
     tshark(ROOT / "pcaps" / "rxe-rej-no-listener.pcap")
     listing = subprocess.run(["tshark", "-G", "fields"], capture_output=True, text=True, check=True).stdout
@@ -198,7 +230,7 @@ def test_tshark_knows_every_name():
 
 def spellings(name):
     *_, group, last = name.split(".")
-    return last, f"{group}.*"
+    return last, f"{group}.*", name.partition(".")[0] + ".*"
 
 
 def test_every_difference_is_documented():

@@ -15,6 +15,8 @@ _BYTE_ORDERS = {
     for order in "<>"
     for magic in (MICROSECOND_MAGIC, NANOSECOND_MAGIC, MODIFIED_MAGIC)
 }
+_PROBE = 64
+"""MADs and snapped packets all have one size, and then need no walk. A look this many records ahead suggests it."""
 
 
 class Pcap:
@@ -48,8 +50,9 @@ class Pcap:
     def _records(self, buffer: memoryview, position: int, end: int) -> Parsed:
         captured_at, header = struct.Struct(f"{self.order}8xI").unpack_from, self.record_header
         offsets, last, alike = [], end - header, np.arange(0)
-        if position <= last:  # MADs and snapped packets all have one size, and then need no walk
-            step = header + (size := captured_at(buffer, position)[0])
+        size = captured_at(buffer, position)[0] if position <= last else 0
+        probe = position + _PROBE * (step := header + size)
+        if probe <= last and captured_at(buffer, probe)[0] == size:
             alike = np.arange(position, last + 1, step)
             alike = alike[np.logical_and.accumulate(load(buffer, f"{self.order}u4", alike + 8) == size)]
             position += len(alike) * step

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import ibdissect
 import iblayers
-from tests.bench import management, traffic
+from tests.bench import iwarp, management, traffic
 
 ROUNDS = 3
 COMMAND = str(Path(sys.executable).with_name("ibdissect"))
@@ -25,6 +25,7 @@ CAPTURES = {
     "roce, 100,000": (traffic.roce_frames, 100_000, 1),
     "roce, 50": (traffic.roce_frames, 50, 1),
     "mads": (management.management_frames, 1_000_000, 197),
+    "iwarp": (iwarp.iwarp_frames, 500_000, 1),
 }
 
 
@@ -47,6 +48,8 @@ CASES = [
     Case("JSON", "roce, 100,000", ["-T", "json"]),
     Case("Summary", "roce, 100,000", []),
     Case("Summary", "roce, 50", []),
+    Case("`conns`, beside tshark's summary", "roce", [], [COMMAND, "conns", "{}"]),
+    Case("Summary, CRCs checked", "iwarp", [], target=2),
     Case("Summary, tables reassembled", "mads", [], target=2),
     Case("`mads`, beside tshark's summary", "mads", [], [COMMAND, "mads", "{}"]),
 ]
