@@ -13,7 +13,6 @@ from tests import wire
 from tests.dissect.carried import CARRIED, OTHERS
 from tests.support import ROOT, rows, shared, shared_names, tshark, tshark_fields
 from tests.track import iwarp
-from tests.track.cm import Peers
 from tests.track.mads import native
 
 FRAME_NAMES = ["frame.len", "frame.cap_len", "frame.time_epoch", "frame.time_relative", "frame.time_delta"]
@@ -161,6 +160,8 @@ def differences(path):
                 continue
             if (path.name, index) == ("rxe-crafted-matrix.pcap", 41) and not their_value:
                 continue  # tshark gives up on a short MAD
+            if path.stem.endswith("long_run_mrkr") and "framing unknown" in frame["frame.info"] and not value:
+                continue  # the sender's markers drift, and tshark reads on in the middle of an FPDU
             is_same = [number(each) for each in value.split(",")] == [number(each) for each in their_value.split(",")]
             if not is_same and not DIFFERENCES.get(name, lambda *_: False)(value, their_value, frame):
                 yield index, name, value, their_value
@@ -211,12 +212,9 @@ def test_crafted_iwarp_and_sdp(tmp_path):
         iwarp.untagged(7, b"\x11\1\xc0\0\0\x4b" + iwarp.tagged(), queue=2),
     ]
     hello = bytes(4) + (92).to_bytes(4) + rng.randbytes(8) + b"\x22\x63" + rng.randbytes(74)
-    frames = [
-        *link.opening(),
-        *(link.frame(0, each) for each in iwarp.fpdus(ulpdus)),
-        Peers().bare_request(0x1_1F90, hello),
-    ]
-    (path := tmp_path / "crafted.pcap").write_bytes(wire.pcap(frames))
+    frames = [wire.erf(b"\0\0" + each, 2) for each in (*link.opening(), *map(link.frame, [0] * 4, iwarp.fpdus(ulpdus)))]
+    frames.append(wire.erf(native(wire.cm(0x10, {8: (0x1_1F90).to_bytes(8), 52: b"\0\4\0\1", 140: hello}), 4, 1)))
+    (path := tmp_path / "crafted.pcap").write_bytes(wire.pcap(frames, 197))
     assert list(differences(path)) == []
     seen = ("iwarp_rdma.atomic.compare_mask", "iwarp_rdma.term_ddp_seg_len", "infiniband_sdp.hh.extmaxadverts")
     assert all(map(any, zip(*tshark_fields(path, *seen, options=PLAIN), strict=True)))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibdissect.analyse.connection import SIDES, Connection, End, Event, State
 from ibdissect.capture.batch import NO_TIME, Ints, Mask
@@ -26,17 +27,18 @@ from iblayers.private.ip_cm import IPCM
 from iblayers.private.sdp import SDPHello
 from iblayers.private.storage import ISERHello, ISERHelloReply
 from iblayers.private.users import BY_REQUEST
-from iblayers.transport import BTH
+from iblayers.transport import AETH, BTH
 from iblayers.units import MTUS, ib_seconds
 
 MAX_CONNECTIONS = 65_536
-_FRAME_BITS = 24
+_FRAME_BITS, _FIRST_NAK = 24, 0x20
 _REQUEST, _REPLY = mpa.MPARequest.layer, mpa.MPAReply.layer
 _ENDED = ("closed", "rejected", "terminated")
 _FIELDS = (
     "service_id", "port", "local_qpn", "qpn", "starting_psn", "responder_resources", "initiator_depth", "path_mtu",
     "retry_count", "rnr_retry_count", "primary_ack_timeout", "max_cm_retries", "local_cm_timeout", "remote_cm_timeout",
     "status", "rejected", "src_port", "dst_port", "local_port", "ird", "ord", "mpa_ird", "mpa_ord", "reset", "kind",
+    "remote_qpn", "syndrome",
 )  # fmt: skip
 _NOISE = re.compile(r"^\d+ → \d+,? |^CM |, IDs? 0x\w+( → 0x\w+)?")
 Values = Mapping[str, int]
@@ -94,10 +96,9 @@ class Connections:
 
 def _sorted_out(dissection: Dissection, ids: Ints) -> tuple[Mask, list[tuple[Table, Mask]]]:
     """The frames that carry data, and the rows that say something about their connection."""
-    is_data, wanted = np.zeros(len(ids), bool), []
+    (is_data, is_old, is_request), wanted = np.zeros((3, len(ids)), bool), []
     telling = {*cm.MESSAGES, *BY_REQUEST, _REQUEST, _REPLY, IPCM.layer, SDPHello.layer, CM_REMARK}
     telling |= {ISERHello.layer, ISERHelloReply.layer}
-    is_request = np.zeros(len(ids), bool)
     for table in dissection.tables(cm.REQ, cm.SIDR_REQ, _REQUEST):
         is_request[table.frame] = True
     for table in dissection.all_tables:
@@ -107,6 +108,11 @@ def _sorted_out(dissection: Dissection, ids: Ints) -> tuple[Mask, list[tuple[Tab
         elif layer is Tcp.layer:
             is_first = ids[table.frame] == table.frame + dissection.batch.first_number
             wanted.append((table, is_first | (is_linked & (table.number("fin") + table.number("reset") > 0))))
+        elif layer is AETH.layer:
+            wanted.append((table, is_linked & (table.number("syndrome") >= _FIRST_NAK)))
+        elif layer is mpa.REMARK:
+            wanted.append((table, table.number("kind") == mpa.REMARK_KINDS.index("hole")))
+            is_old[table.frame[table.number("kind") == mpa.REMARK_KINDS.index("retransmission")]] = True
         elif layer in BY_REQUEST and "mpa_ird" not in layer.fields:
             wanted.append((table, is_linked & is_request[table.frame]))
         elif layer in telling or layer.key == "terminate" or "mpa_ird" in layer.fields:
@@ -114,7 +120,7 @@ def _sorted_out(dissection: Dissection, ids: Ints) -> tuple[Mask, list[tuple[Tab
     for table, _ in wanted:
         if table.layer in (*cm.MESSAGES, _REQUEST, _REPLY) or table.layer.key == "terminate":
             is_data[table.frame] = False
-    return is_data, wanted
+    return is_data & ~is_old, wanted
 
 
 def _names(table: Table) -> list[str]:
@@ -124,10 +130,14 @@ def _names(table: Table) -> list[str]:
 
 
 def _rows(table: Table, is_wanted: Mask) -> list[tuple[int, ...]]:
-    def column(name: str) -> str | Mask:
-        if name != "has_private_data":
-            return name
-        return np.array([any(each or b"") for each in values_of(table, table.layer.fields["private_data"])])
+    def column(name: str) -> str | NDArray[Any]:
+        if name == "has_private_data":
+            return np.array([any(each or b"") for each in values_of(table, table.layer.fields["private_data"])])
+        if name == "service_id":  # all of its 64 bits are in use
+            return np.array(
+                [-1 if each is None else each for each in values_of(table, table.layer.fields[name])], object
+            )
+        return name
 
     return list(rows_where(table, is_wanted, *map(column, _names(table))))
 
@@ -162,6 +172,14 @@ def _learn(connection: Connection, layer: Layer, event: Event, values: Values) -
         own.port, peer.port = values.get("src_port"), values.get("dst_port")
     elif layer in (IPCM.layer, SDPHello.layer):
         own.port = values.get("src_port", values.get("local_port"))
+    elif layer is AETH.layer:
+        connection.note(f"the {SIDES[event.sender]} sent {layer.fields['syndrome'].phrase(values['syndrome'])}")
+    elif layer is mpa.REMARK:
+        connection.note("the capture has holes")
+        if connection.state == "unanswered" and event.sender == SERVER:
+            connection.state, connection.reason = "incomplete", "the MPA Reply is not in the capture"
+    elif layer is cm.DREQ and peer.qpn is None:
+        peer.qpn = values.get("remote_qpn")
     elif layer is CM_REMARK:
         kind = REMARK_KINDS[values["kind"]]
         connection.resent += kind != "crossing"
@@ -213,19 +231,19 @@ def _step(connection: Connection, layer: Layer, event: Event, values: Values) ->
         if is_first:
             enter("unanswered", f"no answer to the {event.name}")
         return
-    if is_first:
-        connection.note("its start is not in the capture")
     if layer.key == "terminate" and connection.state != "terminated":
         enter("terminated", f"{by}: {event.text}")
     elif connection.state in _ENDED:
         return
     elif layer is cm.REJ or values.get("rejected") or (layer is cm.SIDR_REP and values.get("status")):
+        if connection.handshake:
+            connection.note("it had been established")
         enter("rejected", f"{by}: {event.text}")
     elif layer is cm.MRA and (connection.state == "unanswered" or is_first):
         enter("unanswered", f"the {by} asked for time with an MRA, and never answered")
     elif layer is cm.REP and not connection.is_accepted:
         connection.is_accepted = True
-        enter("incomplete", "no RTU after the REP")
+        enter("incomplete", "no RTU was seen")
     elif layer in (cm.RTU, cm.SIDR_REP, _REPLY) and not connection.handshake:
         connection.is_accepted = True
         connection.handshake = "three-way" if values.get("has_private_data") else "two-way"
@@ -237,18 +255,21 @@ def _step(connection: Connection, layer: Layer, event: Event, values: Values) ->
         if "TCP" not in (connection.reason or ""):
             connection.reason = f"the {by} {'reset' if event.name == 'RST' else 'closed'} TCP before any MPA Reply"
     elif layer in (cm.DREQ, cm.DREP, Tcp.layer):
-        if connection.state == "incomplete":
-            connection.note("no RTU was seen")
-        enter("closed", f"{event.name} from the {by}")
+        if connection.state == "incomplete" and connection.reason:
+            connection.note(connection.reason)
+        lost = f"DREQ from the {SIDES[1 - event.sender]}, which is not in the capture"
+        enter("closed", lost if layer is cm.DREP else f"{event.name} from the {by}")
 
 
 def _concluded(connection: Connection) -> Connection:
     names = [each.name for each in connection.events]
-    if connection.state == "incomplete" and connection.ends[CLIENT].data_packets:
+    if connection.state == "incomplete" and connection.reason and connection.ends[CLIENT].data_packets:
+        connection.note(connection.reason)
         connection.state, connection.reason = "established", None
-        connection.note("no RTU was seen")
+    if {"REQ", "SIDR_REQ", _REQUEST.title}.isdisjoint(names):
+        connection.note("its start is not in the capture")
+    elif "RTU" in names and "REP" not in names:
+        connection.note("the REP is not in the capture, so the client's data is not counted")
     if "DREQ" in names and "DREP" not in names:
         connection.note("no DREP was seen")
-    if not names:
-        connection.note("its start is not in the capture")
     return connection

@@ -77,6 +77,8 @@ def _state_depths(text: str) -> None:
     from iblayers import depths_at
 
     given = {key.strip().lower(): value.strip() for key, _, value in (each.partition("=") for each in text.split(","))}
+    if given.get("bits") == "8":
+        given.setdefault("order", "big")
     if set(given) - {"port"} != {"ird", "ord", "bits", "order"} or given["order"] not in ("big", "little"):
         raise ValueError(f"write it as {_DEPTHS_EXAMPLE} (or little), and add ,port=N for one port only")
     numbers = {key: _number(value, key, 16) for key, value in given.items() if key != "order"}

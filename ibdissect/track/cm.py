@@ -119,13 +119,15 @@ class Exchanges:
         if layer in (REQ, REP, SIDR_REQ) or (message.local_id and layer is not SIDR_REP):
             for address in (message.src, *filter(None, message.paths[:1])):
                 self._name(exchange, side, address, message.local_id)
-        if layer in (REQ, REP, LAP) and exchange.id in self.open and len(exchange.bindings) < _MAX_MESSAGES:
+        is_news = layer in (REQ, REP, LAP) or (layer is RTU and not exchange.bindings)
+        if is_news and exchange.id in self.open and len(exchange.bindings) < _MAX_MESSAGES:
             exchange.addresses[side].update(filter(None, (message.src, *message.paths[0::2])))
             exchange.addresses[1 - side].update(filter(None, (message.dst, *message.paths[1::2])))
             exchange.is_xrc |= message.is_xrc
-            if layer is not LAP:
+            if layer in (REQ, REP):
                 exchange.qpns[side].add(message.eecn if layer is REP and exchange.is_xrc else message.qpn)
-            if layer is not REQ:  # a request that is refused must not take a queue pair from its connection
+            # A request that is refused must not take a queue pair from its connection.
+            if layer is not REQ or exchange.bindings:
                 exchange.bindings += [
                     self.queue_pairs.bind(Binding(address, qpn, exchange.id, 1 - owner, message.frame))
                     for owner in (CLIENT, SERVER)

@@ -5,7 +5,7 @@ import random
 import struct
 
 from iblayers.iwarp.mpa import crc32c
-from tests.bench.traffic import HOSTS, SIZES
+from tests.bench.traffic import HOSTS, SIZES, in_bursts
 from tests.track.iwarp import CLIENT, CRC, ENHANCED, FIN, SERVER, Link, fpdus, tagged, untagged
 
 MSS = 1448
@@ -42,10 +42,4 @@ def _connection(rng, noise):
 def iwarp_frames(seed=1, connections=100):
     rng = random.Random(seed)
     noise = rng.randbytes(1 << 16)
-    flows = [_connection(rng, noise) for _ in range(connections)]
-    while True:
-        slot = rng.randrange(len(flows))
-        burst = list(itertools.islice(flows[slot], rng.randrange(1, 6)))
-        if not burst:
-            flows[slot] = _connection(rng, noise)
-        yield from burst
+    return in_bursts(rng, [_connection(rng, noise) for _ in range(connections)], lambda: _connection(rng, noise))

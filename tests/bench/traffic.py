@@ -82,11 +82,15 @@ def roce_frames(seed=1):
     rng = random.Random(seed)
     noise = rng.randbytes(1 << 16)
     flows = [_background(rng, noise), *(_connection(rng, noise) for _ in range(CONNECTIONS))]
+    return in_bursts(rng, flows, lambda: _connection(rng, noise))
+
+
+def in_bursts(rng, flows, new_flow):
     while True:
         slot = rng.randrange(len(flows))
         burst = list(itertools.islice(flows[slot], rng.randrange(1, 6)))
         if not burst:
-            flows[slot] = _connection(rng, noise)
+            flows[slot] = new_flow()
         yield from burst
 
 

@@ -5,9 +5,10 @@ import pytest
 from ibdissect.analyse import connections as analysis
 from ibdissect.pipeline import Pipeline
 from ibdissect.render.connections import as_json, as_ladder, as_table
-from tests.support import SAMPLE, batches, run, shared, shared_names
+from tests import wire
+from tests.support import SAMPLE, batches, frames_of, run, shared, shared_names
 from tests.track import iwarp
-from tests.track.cm import CLIENT, DREQ, MRA, REP, RTU, SERVER, Peers
+from tests.track.cm import CLIENT, DREP, DREQ, MRA, REP, RTU, SERVER, Peers
 
 # From SOURCES.tsv: each connection's state, and where it says so the port and each side's IRD and ORD.
 TRUTH = {
@@ -102,3 +103,29 @@ def test_the_table_of_connections_is_capped(monkeypatch):
     monkeypatch.setattr(analysis, "MAX_CONNECTIONS", 1)
     frames = [*Peers().opening(), *Peers(ids=(1, 2)).opening()]
     assert conns(frames, "notes") == [(["not followed further, at the limit of connections"],), ([],)]
+
+
+def test_messages_that_are_lost_or_out_of_order_give_no_false_story():
+    peers = Peers()
+    request, reply, ready = peers.opening()
+    (found,) = conns([reply, request, ready, peers.send(SERVER), peers.send(CLIENT)])
+    assert (found["notes"], found["client"]["data_packets"], found["server"]["data_packets"]) == ([], 1, 1)
+    (found,) = conns([request, ready, peers.send(SERVER), peers.cm(CLIENT, DREP)])
+    assert found["reason"] == "DREQ from the server, which is not in the capture"
+    assert (found["notes"][0][:29], found["server"]["data_packets"]) == ("the REP is not in the capture", 1)
+    assert conns(wire.pcap([request], snap=96), "service_id", "state") == [(None, "unanswered")]
+    frames = frames_of(shared("linux/siw-ird-ord.pcap"))
+    notes = ["the capture has holes", "the MPA Reply is not in the capture"]
+    assert conns(frames[:5] + frames[6:], "state", "notes") == [("closed", notes)]
+
+
+def test_a_capture_played_twice_has_two_connections_and_a_doubled_one_has_one():
+    frames = frames_of(SAMPLE.with_name("siw-terminate-no-buffer.pcap"))
+    assert conns(frames * 2, "state") == [("terminated",)] * 2
+    (found,) = conns([each for frame in frames for each in (frame, frame)])
+    assert (found["client"]["data_packets"], found["server"]["data_packets"]) == (1, 0)
+
+
+def test_naks_are_named():
+    (found,) = conns(SAMPLE.with_name("rxe-rnr-nak-exhausted.pcap"))
+    assert [note[:23] for note in found["notes"]] == ["the server sent RNR NAK"]

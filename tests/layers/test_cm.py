@@ -78,7 +78,7 @@ def test_the_ip_cm_header_needs_both_its_service_id_and_its_content():
 
 
 def test_private_data_cannot_steer_a_terminal():
-    assert info(message(0x14, {8: b"\x1b[2Jgone"})) == "CM RTU: established, IDs 0x00000000 → 0x00000000"
+    assert info(message(0x14, {8: b"\x1b[2Jgone"})).endswith("0x00000000, private data 1b5b324a676f6e65")
 
 
 def test_recorded_messages_match_what_the_peers_were_told_to_do():

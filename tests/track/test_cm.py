@@ -51,7 +51,7 @@ def test_resent_and_crossing_messages_are_marked(max_packets):
 
 def test_private_data_shows_in_every_message():
     for kind in (REQ, MRA, REJ, REP, RTU, DREQ, DREP, LAP, APR):
-        assert column([Peers().cm(CLIENT, kind, b"\1\2")], "frame.info")[0].endswith(", private data 0102")
+        assert column([Peers().cm(CLIENT, kind, b"\1\2")], "frame.info")[0].endswith(", private data 01020000")
 
 
 def test_data_follows_an_alternate_path():

@@ -259,6 +259,7 @@ def test_each_message(ulpdu, expected):
     [
         (7471, ENHANCED, "8010c008", "IRD 16 ORD 8, peer-to-peer, RTR by Write, RTR by Read|16|8"),
         (7471, ENHANCED, "3fff0002", "IRD left to the ULP ORD 2|16383|2"),
+        (7471, 0, "000000", "private data 000000||"),
         (7471, 0, "00100008", "private data 00100008||"),
         (5445, 0, "0000001000000008", "SMB Direct IRD 16 ORD 8|16|8"),
         (5445, 0, "0000000000000010", "SMB Direct IRD 0 ORD 16|0|16"),

@@ -2,6 +2,7 @@ import struct
 
 import pytest
 
+from iblayers.private.choices import READ_BY_SCAPY
 from tests import wire
 from tests.support import column, rows, run, shared
 from tests.track import iwarp
@@ -87,7 +88,7 @@ SRP_LOGIN = struct.pack(">8xQI4xHB5x16s16s", 1, 260, 6, 0, b"i" * 16, b"t" * 16)
     ("frames", "expected"),
     [
         ([PEERS.request(4420), PEERS.reject(b"\0\0\7\0")], "NVMe-oF status 7 (invalid IRD)"),
-        ([PEERS.request(4421), PEERS.reject(b"\0\0\7\0")], "private data 000007"),
+        ([PEERS.request(4421), PEERS.reject(b"\0\0\7\0")], "private data 00000700"),
         ([PEERS.request(988, lustre("<", 0xC0))], "Lustre request, queue depth 8, 256 fragments"),
         (
             [PEERS.request(987, lustre("<", 0xC0)), PEERS.cm(SERVER, REP, lustre(">", 0xC1))],
@@ -191,7 +192,7 @@ def test_a_plugins_fields_work_everywhere(tmp_path):
     frames = [PEERS.request(7471, private[0]), PEERS.cm(SERVER, REP, private[1]), *iwarp.Link().opening(0, 1, private)]
     lines = decoded(tmp_path, frames, "--plugin", plugin, "-Y", "my_hello.kind == ping or welcome.slots > 8")
     assert [line.endswith(", Welcome, slots 9") for line in lines] == [False, True] * 2
-    assert lines[0].endswith(f"MyHello, kind 1 (ping), token {2**64 - 1}, size 3, who a\\x1bb")
+    assert lines[0].endswith(f"MyHello, kind 1 (ping), token {2**64 - 1:#x}, size 3, who a\\x1bb")
     assert '{"layer":"welcome","slots":9}' in decoded(tmp_path, frames, "--plugin", plugin, "-Tjson")[1]
     assert "    my_hello.size             3" in decoded(tmp_path, frames, "--plugin", plugin, "-V")
     other = [PEERS.request(9, b"\5\0")]
@@ -217,3 +218,7 @@ def test_a_mistake_in_an_option_gets_one_line(tmp_path, option, value, expected)
     result = run("decode", "in.pcap", option, value, cwd=tmp_path)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert expected in result.stderr
+
+
+def test_no_built_in_layer_is_left_to_scapy():
+    assert READ_BY_SCAPY == {}

@@ -15,6 +15,7 @@ class Flow(Session):
         """`first_sequence` is that of the SYN, if the flow starts with one."""
         super().__init__(client, first_sequence is not None)
         self.first_sequence, self.id, self.counted_bytes = first_sequence, 0, 0
+        self.is_closing = False
         self.streams: list[Stream | None] = [None, None]
         self.framers = [Framer(self, 0), Framer(self, 1)]
 
@@ -57,5 +58,6 @@ class Flow(Session):
                 stream.acknowledged = int(tcp.number("ack_raw")[acknowledging[-1]])
             if run.ends and self.crc is not None:
                 found.runs.append((own, run, self.crc))
+        self.is_closing |= bool((flags & FIN).any())
         found.connections[rows], found.senders[rows] = self.id, sides ^ self.client
         return True

@@ -11,7 +11,7 @@ import numpy as np
 from ibdissect.capture.batch import Ints, Mask
 from ibdissect.dissect.dissection import Dissection, Further
 from ibdissect.dissect.table import Table
-from ibdissect.track.iwarp.flow import ACK, RST, SYN, Flow
+from ibdissect.track.iwarp.flow import ACK, FIN, RST, SYN, Flow
 from ibdissect.track.iwarp.tables import Found
 from ibdissect.track.iwarp.tcp import MAX_WAITING_BYTES, distance
 from ibdissect.track.rows import addresses, in_order, rows_where, socket_keys
@@ -63,6 +63,7 @@ class Flows:
             cuts.row, touched[key] = row, None
             if flags & ACK and (peers := flow.streams[1 - side]):
                 peers.acknowledged = ack
+            flow.is_closing |= flags & (FIN | RST) > 0
             if not flags & RST:
                 flow.add(side, flags, sequence, table.buffer[start:end], size, cuts)
             if flow.is_mpa:
@@ -98,7 +99,7 @@ class Flows:
             return None
         stream = flow.streams[side] if flow else None
         if flags & SYN and not flags & ACK:
-            if flow and flow.first_sequence == sequence:
+            if flow and flow.first_sequence == sequence and not flow.is_closing:
                 return flow
             new = Flow(side, sequence)
         elif flow and not (stream and abs(distance(sequence, stream.next)) > MAX_WAITING_BYTES):

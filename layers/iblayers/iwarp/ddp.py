@@ -167,12 +167,12 @@ class AtomicResponse(Header):
 
     fields_desc = [
         Uint("request_id", 32, "Repeats the request's", ws="original_request_identifier"),
-        Hex("original", 64, "The value before the operation", ws="original_remote_data_value"),
+        Hex("original_value", 64, "The value before the operation", ws="original_remote_data_value"),
     ]
     layer = Layer(
         "rdmap.atomic_response",
         spec="RFC 7306 5.2.2",
         after=[in_untagged([ATOMIC_RESPONSE], 3)],
-        summary=["original {original}", "ID {request_id}"],
+        summary=["original {original_value}", "ID {request_id}"],
         wireshark="iwarp_rdma.atomic",
     )

@@ -112,7 +112,7 @@ def _setup_fields(key: bytes, ws: str) -> list[WireField]:
             computed=PAYLOAD,
             ws="pdlength",
         ),
-        private_data(ws),
+        private_data(ws, has_length=True),
     ]
 
 
@@ -182,7 +182,7 @@ class MPAEnhanced(Header):
         Flag("rtr_write", "That message may be an empty RDMA Write"),
         Flag("rtr_read", "That message may be an empty RDMA Read"),
         Uint("ord", 14, "Reads that the sender will issue at once", words=_LEFT),
-        private_data(()),
+        private_data((), has_length=True),
     ]
     layer = Layer(
         "mpa.enhanced",

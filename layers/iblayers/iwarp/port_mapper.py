@@ -29,7 +29,7 @@ def _fields(ip_version: int) -> list[WireField]:
         Uint("version", 2, "0"),
         Uint("type", 2, "Kind of message", words=_TYPES),
         Uint("ip_version", 4, "4 or 6", default=ip_version),
-        Uint("time", 8, "How long the mapping holds"),
+        Uint("pm_time", 8, "How long the mapping holds"),
         Uint("mapped_client_port", 16, "In a Request of iwpmd, the port that the client will really use"),
         Uint("server_port", 16, "The service's port; in an Accept, the one to connect to"),
         Uint("client_port", 16, "The client's port"),

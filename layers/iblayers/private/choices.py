@@ -6,7 +6,7 @@ from typing import Any
 from scapy.fields import _BitField, _StrField
 from scapy.packet import Packet
 
-from iblayers.declare import Body, Header, Label, Layer, Uint, WireField, tracked
+from iblayers.declare import Body, Header, Hex, Label, Layer, Uint, WireField, tracked
 from iblayers.declare.layer import LAYERS
 from iblayers.private.users import USERS, Form, User, form, use
 
@@ -47,7 +47,8 @@ def _column(member: Any) -> WireField:
     bits = abs(getattr(inner, "size", 0)) or 8 * getattr(inner, "sz", 0)
     meaning = f"A {type(inner).__name__} of the plugin"
     if is_number and 0 < bits <= 64:
-        return Uint(member.name.lower(), bits, meaning, words=getattr(inner, "i2s", {}))
+        kind = Hex if type(inner).__name__.startswith("X") else Uint
+        return kind(member.name.lower(), bits, meaning, words=getattr(inner, "i2s", {}))
     return Label(member.name.lower(), meaning)
 
 

@@ -49,7 +49,7 @@ def depths_at(ird: int, ord: int, bits: int, little: bool = False, port: int | N
     class StatedDepths(Header):
         """IRD and ORD, where the user has stated them."""
 
-        fields_desc = [*fields, private_data(())]
+        fields_desc = [*fields, private_data((), has_length=True)]
         layer = Layer("depths", spec="", derived=as_mpa_depths(), summary=[DEPTHS, PRIVATE_DATA])
 
     when = IS_PLAIN & (position <= PAYLOAD)
