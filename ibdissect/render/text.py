@@ -60,7 +60,7 @@ class TextRenderer:
 
     def _branch(self, table: Table, members: list[WireField]) -> pl.Series:
         layer = table.layer
-        width = max(24, *(len(layer.full_name(member)) for member in members))
+        width = max([24, *(len(layer.full_name(member)) for member in members)])
         text = Text(len(table))
         text.add(f"  {paint(layer.title, 'title', self.palette)}\n")
         for member in members:

@@ -1,4 +1,5 @@
 import itertools
+import json
 import random
 import struct
 
@@ -6,11 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ibdissect.render.jsonl import whole_frames
+from ibdissect.render.text import TextRenderer
 from ibdissect.track.iwarp import flows as tracker
 from ibdissect.track.iwarp import tcp
 from tests import wire
 from tests.bench.iwarp import iwarp_frames
-from tests.support import column, rows, shared, shared_names
+from tests.support import column, rendered, rows, shared, shared_names
 from tests.track.iwarp import CLIENT, CRC, ENHANCED, FIN, MARKERS, SERVER, Link, fpdus, setup, tagged, untagged
 
 NOISE = random.Random(1).randbytes(70_000)
@@ -296,3 +299,12 @@ def test_real_streams_are_whole_in_any_batch_size(name):
     faults = {each for _, _, *cells in frames for cell in cells for each in cell.split(",")} - {"", "good", "off"}
     expected = {"bad-crc": {"bad"}, "smb_direct": {"retransmission"}, "long_run_mrkr": {"bad-marker", "unframed"}}
     assert faults == next((each for word, each in expected.items() if word in name), set())
+
+
+def test_every_output_shows_parts_holes_and_remarks():
+    frames = lossy(CRC, [900, 200, 200, 200, 200], lost={4})
+    assert {"Part of an MPA message", "Place in the iWARP stream"} <= {
+        each.strip() for each in rendered(frames, TextRenderer({}, tree=True)).splitlines()
+    }
+    layers = [json.loads(each).get("tracked", []) for each in rendered(frames, whole_frames).splitlines()]
+    assert {"conn", "mpa.part", "mpa.remark", "ddp"} <= {layer["layer"] for frame in layers for layer in frame}

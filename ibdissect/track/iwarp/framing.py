@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,8 +14,8 @@ from iblayers.iwarp.mpa import FPDU_KIND, MARKER_INTERVAL, MPARequest, fpdu_size
 
 CHECK_CRC = -1
 """A verdict that is left to the FPDU's own declaration."""
-MAX_SEARCHED_BYTES = 256 << 10
-"""A connection whose start was not captured is not iWARP unless this much of it proves so."""
+MAX_SEARCHED_BYTES, _PATIENCE = 160 << 10, 48
+"""A connection whose start was not captured is not iWARP, unless it proves so within these bytes and guesses."""
 _SETUP_BYTES = MPARequest.layer.header_end.bit // 8
 _KINDS = {mpa.REQUEST_KEY: mpa.REQUEST, mpa.REPLY_KEY: mpa.REPLY}
 
@@ -213,7 +214,9 @@ class Framer:
 
     def _start_search(self) -> None:
         self._step, self._plain_bytes, self._is_suspect = Framer._unframed, 0, False
-        self._search = Search(self.session.has_markers[self.side], self._offset)
+        self._search = Search(
+            self.session.has_markers[self.side], self._offset, math.inf if self.session.is_mpa else _PATIENCE
+        )
 
     def _unframed(self, data: Bytes, cuts: Cuts) -> int:
         session, size, count = self.session, len(data), len(cuts.messages)
@@ -235,7 +238,8 @@ class Framer:
             self.add(data, cuts)
             return size
         self._searched += size
-        session.is_other = not session.is_mpa and self._searched > MAX_SEARCHED_BYTES
+        is_hopeless = self._searched > MAX_SEARCHED_BYTES or bool(self._search and self._search.is_hopeless)
+        session.is_other = is_hopeless and not session.is_mpa
         if len(cuts.messages) == count and not self._plain_bytes:
             cuts.remark("unframed", "framing unknown")
         return size

@@ -1,6 +1,7 @@
 """Finds where FPDUs start in a stream whose framing is unknown. Only a CRC or markers count as proof."""
 
 import heapq
+import math
 import re
 from typing import NamedTuple
 
@@ -9,7 +10,10 @@ from ibdissect.track.iwarp.tcp import Bytes
 from iblayers.iwarp.mpa import MARKER_INTERVAL, fpdu_size
 
 # The DDP and RDMAP control bytes of version 1: tagged, or untagged with a small queue number.
-HEADER = re.compile(rb"[\x81\xc1][\x40\x42]|[\x01\x41][\x41\x43-\x4b](?=....\0\0\0)", re.DOTALL)
+# One class of bytes comes first, which lets the expression skip quickly over all others.
+HEADER = re.compile(
+    rb"[\x01\x41\x81\xc1](?:(?<=[\x81\xc1])[\x40\x42]|(?<=[\x01\x41])[\x41\x43-\x4b](?=....\0\0\0))", re.DOTALL
+)
 HEADER_BYTES = 11
 _MAX_GUESSES = 128
 _PLAIN, _ANY_OFFSET = -1, -2
@@ -24,8 +28,12 @@ class Found(NamedTuple):
 
 
 class Search:
-    def __init__(self, has_markers: bool | None, offset: int | None) -> None:
-        """Both are None where they are unknown. `offset` is that of the first byte to be added."""
+    def __init__(self, has_markers: bool | None, offset: int | None, patience: float = math.inf) -> None:
+        """Both are None where they are unknown. `offset` is that of the first byte to be added.
+
+        After `patience` places that look like a header, no further ones are tried.
+        """
+        self.patience = patience
         self.has_markers, self.offset = has_markers, offset
         self.buffer, self.dropped, self.scanned = bytearray(), 0, 0
         self.guesses: list[tuple[int, int, int]] = []
@@ -34,7 +42,7 @@ class Search:
     def add(self, data: Bytes) -> Found | None:
         self.buffer += data
         end = self.dropped + len(self.buffer)
-        while self.scanned < end - HEADER_BYTES:
+        while self.scanned < end - HEADER_BYTES and self.patience:
             match = HEADER.search(self.buffer, self.scanned - self.dropped + 2)
             start = self.dropped + match.start() - 2 if match else end
             self.scanned = min(start + 1, end - HEADER_BYTES)
@@ -50,7 +58,12 @@ class Search:
         self.dropped = keep
         return found
 
+    @property
+    def is_hopeless(self) -> bool:
+        return not (self.patience or self.guesses)
+
     def _guess(self, start: int) -> None:
+        self.patience -= 1
         if not self.has_markers:
             heapq.heappush(self.guesses, (0, start, _PLAIN))
         if self.has_markers and self.offset is not None:
@@ -91,6 +104,8 @@ class Search:
         """A guess for each word that would be a marker of the FPDU at `at`."""
         start = self.dropped + at
         guesses = [(start - 4, 0)] if at >= 4 and not self._number(at - 4, 4) else []
+        if self.buffer.find(b"\0\0", at + 4, end) < 0:
+            return guesses
         inner = (each for each in range(4, min(end - at, MARKER_INTERVAL - 4), 4) if self._number(at + each, 4) == each)
         return guesses + [(start, MARKER_INTERVAL - each) for each in inner]
 
