@@ -8,6 +8,7 @@ from ibdissect.capture.batch import Batch, Mask, batch_of
 from ibdissect.capture.hexdump import other_readings, parse_hex
 from ibdissect.dissect.catalog import suggestion
 from ibdissect.dissect.dissection import Dissection
+from ibdissect.dissect.frame import frame_table
 from ibdissect.errors import InputError
 from iblayers.declare.layer import LAYERS, Layer
 
@@ -33,9 +34,11 @@ def _starting_with(packets: list[bytes], key: str) -> tuple[Batch, Layer | None]
     if key in _LINK_TYPES:
         return batch_of(packets, _LINK_TYPES[key]), None
     layers = [layer for layer in LAYERS if layer.packet_class]
-    for layer in layers:
-        if layer.key == key:
-            return batch_of(packets, _USER_LINK_TYPE), layer
+    batch, forms = batch_of(packets, _USER_LINK_TYPE), [layer for layer in layers if layer.key == key]
+    root = frame_table(batch)
+    fitting = [layer for layer in forms if any(root.evaluate(rule.when).all() for rule in layer.after)]
+    if forms:
+        return batch, (fitting or forms)[0]
     raise InputError(f"no layer is named {key!r}; {suggestion(key, [layer.key for layer in layers])}")
 
 

@@ -136,7 +136,10 @@ class Catalog:
                 for known, name in names:
                     known.setdefault(name, Selector(name)).members.append((layer, member))
         self.repeating = {layer for layer in LAYERS if layer.repeats}
-        while above := {each for layer in self.repeating for _, each in RULES[layer.key]} - self.repeating:
+        while (
+            above := {each for layer in self.repeating for _, each in RULES[layer.key] if not each.once}
+            - self.repeating
+        ):
             self.repeating |= above
         self._by_lower_case = {name.lower(): each for name, each in (self.wireshark | self.fields).items()}
 

@@ -19,7 +19,8 @@ SUMMARY_FIELDS = (
 USUAL_FIELDS = (
     *("frame.number", "frame.time", "frame.source", "frame.destination", "frame.protocol", "frame.len", "frame.info"),
     *("bth.opcode", "bth.dest_qp", "bth.psn", "bth.ack_request", "deth.src_qp", "reth.va", "reth.r_key"),
-    *("reth.length", "aeth.syndrome", "aeth.msn", "data.len", "icrc.status", "frame.truncated", "frame.malformed"),
+    *("reth.length", "aeth.syndrome", "aeth.msn", "data.len", "icrc.status"),
+    *("mpa.crc_status", "rdmap.opcode", "ddp.msn", "ddp.stag", "ddp.len", "frame.truncated", "frame.malformed"),
 )
 _TYPES: dict[str, pl.DataType] = {
     "flag": pl.Boolean(),

@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ibdissect
 from ibdissect.render.jsonl import whole_frames
 from ibdissect.render.text import TextRenderer
 from ibdissect.track.iwarp import flows as tracker
 from ibdissect.track.iwarp import tcp
 from tests import wire
 from tests.bench.iwarp import iwarp_frames
-from tests.support import column, rendered, rows, shared, shared_names
+from tests.support import column, rendered, rows, run, shared, shared_names
 from tests.track.iwarp import CLIENT, CRC, ENHANCED, FIN, MARKERS, SERVER, Link, fpdus, setup, tagged, untagged
 
 NOISE = random.Random(1).randbytes(70_000)
@@ -52,7 +53,7 @@ def test_the_vectors_of_rfc_5044():
     between = fpdus([bytes(42), untagged(data=bytes(416), msn=9)], markers=True)[1]
     link = Link()
     frames = link.opening(CRC | MARKERS) + [link.frame(CLIENT, each) for each in (figure_5, between, figure_6)]
-    assert found(frames, "ddp.msn", "mpa.crc_status", "data.len")[::2] == [
+    assert found(frames, "ddp.msn", "mpa.crc_status", "ddp.len")[::2] == [
         ("1", "good", "24"),
         ("2", "good", "24"),
     ]
@@ -68,7 +69,7 @@ def test_a_stream_split_at_every_byte(flags, batch_size):
     status = "good" if flags & CRC else "off"
     expected = [(str(msn), status, str(size + 18)) for msn, size in enumerate(sizes, 1)]
     assert found(frames, "ddp.msn", "mpa.crc_status", "mpa.fpdu.length", max_packets=batch_size) == expected
-    payloads = found(frames, "data.data", where="ddp")
+    payloads = found(frames, "ddp.data", where="ddp")
     assert payloads == [(NOISE[n : n + size].hex(),) for n, size in enumerate(sizes, 1) if size]
     assert found(frames, "mpa.ird", "mpa.ord", "mpa.enhanced.private_data") == [("7", "3", "6869")]
     assert remarks(frames) == found(frames, "frame.malformed") == []
@@ -134,7 +135,7 @@ def test_many_segments_at_once_read_as_they_do_one_by_one(damage):
     frames[500:505] = {"drop": [], "zeros": [each[:54].ljust(len(each), b"\0") for each in frames[500:505]]}.get(
         damage, frames[500:505]
     )
-    wanted = ("frame.info", "conn.id", "conn.sender", "mpa.crc_status", "data.data")
+    wanted = ("frame.info", "conn.id", "conn.sender", "mpa.crc_status", "ddp.data")
     assert rows(frames, *wanted, max_packets=150) == rows(frames, *wanted, max_packets=20)
 
 
@@ -308,3 +309,23 @@ def test_every_output_shows_parts_holes_and_remarks():
     }
     layers = [json.loads(each).get("tracked", []) for each in rendered(frames, whole_frames).splitlines()]
     assert {"conn", "mpa.part", "mpa.remark", "ddp"} <= {layer["layer"] for frame in layers for layer in frame}
+
+
+def test_columns_keep_every_fpdu_of_a_frame(tmp_path):
+    link = Link()
+    frames = [*link.opening(ENHANCED, 2, [b"\0\7\0\3"] * 2), link.frame(CLIENT, b"".join(sends([5, 6], 0)))]
+    (tmp_path / "in.pcap").write_bytes(wire.pcap(frames))
+    assert ibdissect.read(tmp_path / "in.pcap")["ddp.len"].to_list()[-1] == [5, 6]
+    assert ibdissect.read(tmp_path / "in.pcap", ["mpa.ird"], where="mpa.ird")["mpa.ird"].to_list() == [7, 7]
+
+
+@pytest.mark.parametrize(
+    ("layer", "data", "expected"),
+    [
+        ("mpa", setup(SERVER), "MPA Reply: accepted"),
+        ("ddp", untagged(msn=9), "Send, MSN 9"),
+        ("ddp", tagged(), "Write"),
+    ],
+)
+def test_pasted_bytes_get_the_form_that_fits(layer, data, expected):
+    assert expected in run("decode", "--hex", data.hex(), "--as", layer).stdout

@@ -63,6 +63,8 @@ class Layer:
     """Holds where the payload is only the front of a packet."""
     repeats: bool = False
     """A frame can hold several, without a tunnel."""
+    once: bool = False
+    """A frame holds at most one, even above a layer that repeats."""
     hushes: Expr | None = None
     """Holds where the layers above are left out of the summary."""
     derived: Sequence[WireField] = ()

@@ -2,7 +2,22 @@
 
 from collections.abc import Sequence
 
-from iblayers.declare import After, F, Flag, Header, Hex, Layer, Octets, Peek, Reserved, Say, Uint, WireField
+from iblayers.declare import (
+    PAYLOAD,
+    After,
+    F,
+    Flag,
+    Header,
+    Hex,
+    Layer,
+    Octets,
+    Payload,
+    Peek,
+    Reserved,
+    Say,
+    Uint,
+    WireField,
+)
 
 WRITE, READ_REQUEST, READ_RESPONSE, SEND, TERMINATE, ATOMIC_REQUEST, ATOMIC_RESPONSE = 0, 1, 2, 3, 7, 10, 11
 SENDS, _INVALIDATING, _IMMEDIATES = (SEND, 4, 5, 6), (4, 6), (8, 9)
@@ -55,6 +70,11 @@ def ddp_fields(tagged: bool, quoted: bool = False) -> list[WireField]:
 
 
 _OPCODE = F("rdmap_opcode")
+_HAS_DATA = ~_OPCODE.one_of([READ_REQUEST, TERMINATE, *_IMMEDIATES, ATOMIC_REQUEST, ATOMIC_RESPONSE])
+
+
+def _data() -> Payload:
+    return Payload("data", "This segment's part of the message")
 
 
 def _ddp(tagged: int, *summary: str | Say) -> Layer:
@@ -62,11 +82,14 @@ def _ddp(tagged: int, *summary: str | Say) -> Layer:
         "ddp",
         spec="RFC 5041 4",
         after=[After("mpa.fpdu", Peek(0, 1) == tagged)],
+        derived=[Uint("len", 16, "Bytes after the DDP header", value=PAYLOAD)],
         summary=[
             Say("{rdmap_opcode:words}", _OPCODE.one_of(OPCODES) & (_OPCODE != TERMINATE)),
             Say("Unknown opcode {rdmap_opcode}", ~_OPCODE.one_of(OPCODES), "warning"),
             *summary,
             Say("more follows", F("last") == 0),
+            Say("{len} bytes", _HAS_DATA & (F("len") > 1)),
+            Say("1 byte", _HAS_DATA & (F("len") == 1)),
         ],
         marks=[
             Say("DDP version {version}", F("version") > 1, "warning"),
@@ -79,14 +102,14 @@ def _ddp(tagged: int, *summary: str | Say) -> Layer:
 class DDPTagged(Header):
     """DDP tagged segment, with RDMAP."""
 
-    fields_desc = ddp_fields(tagged=True)
+    fields_desc = [*ddp_fields(tagged=True), _data()]
     layer = _ddp(1, "STag {stag} at {tagged_offset}")
 
 
 class DDPUntagged(Header):
     """DDP untagged segment, with RDMAP."""
 
-    fields_desc = ddp_fields(tagged=False)
+    fields_desc = [*ddp_fields(tagged=False), _data()]
     layer = _ddp(
         0, Say("MSN {msn}", _OPCODE != TERMINATE), Say("offset {mo}", F("mo") != 0), "invalidates {invalidate_stag}"
     )

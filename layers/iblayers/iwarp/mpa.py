@@ -116,7 +116,7 @@ def _setup_fields(key: bytes, ws: str) -> list[WireField]:
     ]
 
 
-def _setup(kind: int, *opening: str | Say) -> Layer:
+def _setup(kind: int) -> Layer:
     names = {REQUEST: "Request", REPLY: "Reply"}
     return Layer(
         "mpa",
@@ -124,9 +124,12 @@ def _setup(kind: int, *opening: str | Say) -> Layer:
         after=[After("mpa.framing", F("kind") == kind)],
         length=F("private_length") + 20,
         derived=[Word("message", 1, "Request or Reply", over=("key", 79), words=names)],  # "q" is odd, "p" even
+        once=True,
         tone="setup",
         summary=[
-            *opening,
+            Say("MPA Request", F("message") == REQUEST),
+            Say("MPA Reply: accepted", (F("message") == REPLY) & (F("rejected") == 0)),
+            Say("MPA Reply: rejected", (F("message") == REPLY) & (F("rejected") == 1), "error"),
             "revision {revision}",
             Say("CRC", F("crc") == 1),
             Say("markers", F("markers") == 1),
@@ -146,16 +149,14 @@ class MPARequest(Header):
     """MPA Request."""
 
     fields_desc = _setup_fields(REQUEST_KEY, "privatedata")
-    layer = _setup(REQUEST, "MPA Request")
+    layer = _setup(REQUEST)
 
 
 class MPAReply(Header):
     """MPA Reply."""
 
     fields_desc = _setup_fields(REPLY_KEY, "privatedata")
-    layer = _setup(
-        REPLY, Say("MPA Reply: accepted", F("rejected") == 0), Say("MPA Reply: rejected", F("rejected") == 1, "error")
-    )
+    layer = _setup(REPLY)
 
 
 _IN_PLACE_OF_THE_WORD = Inside("mpa") & ~Inside("mpa.enhanced")
