@@ -62,21 +62,28 @@ def roce_frame(transport, vlans=(), **addressing):
     return ethernet(roce2(transport, **addressing), 0x86DD if ":" in addressing.get("src", "") else 0x0800, vlans)
 
 
-def _vcrc_table():
-    for value in range(256):
+def reflected_crc(polynomial, ones):
+    def entry(value):
         for _ in range(8):
-            value = value >> 1 ^ 0xD008 * (value & 1)
-        yield value
+            value = value >> 1 ^ polynomial * (value & 1)
+        return value
+
+    table = [entry(value) for value in range(256)]
+
+    def crc(data):
+        value = ones
+        for byte in data:
+            value = value >> 8 ^ table[(value ^ byte) & 255]
+        return value ^ ones
+
+    return crc
 
 
-_VCRC_TABLE = list(_vcrc_table())
+_vcrc = reflected_crc(0xD008, 0xFFFF)
 
 
 def with_vcrc(packet):
-    crc = 0xFFFF
-    for byte in packet:
-        crc = crc >> 8 ^ _VCRC_TABLE[(crc ^ byte) & 255]
-    return packet + struct.pack("<H", crc ^ 0xFFFF)
+    return packet + struct.pack("<H", _vcrc(packet))
 
 
 def infiniband(transport, slid=4, dlid=1, vl=0):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -18,9 +19,9 @@ from ibdissect.dissect.table import Table
 from ibdissect.dissect.values import values_of
 from ibdissect.track import cm
 from ibdissect.track.rows import connections_by_frame, in_order, rows_where
-from ibdissect.track.segments import BAD_ICRC
 from iblayers.carriers.ip import Tcp
 from iblayers.connection import CLIENT, CM_REMARK, REMARK_KINDS, SERVER
+from iblayers.declare.fields import BAD
 from iblayers.declare.layer import Layer
 from iblayers.iwarp import mpa
 from iblayers.private.ip_cm import IPCM
@@ -38,7 +39,7 @@ _FIELDS = (
     "service_id", "port", "local_qpn", "qpn", "starting_psn", "responder_resources", "initiator_depth", "path_mtu",
     "retry_count", "rnr_retry_count", "primary_ack_timeout", "max_cm_retries", "local_cm_timeout", "remote_cm_timeout",
     "status", "rejected", "src_port", "dst_port", "local_port", "ird", "ord", "mpa_ird", "mpa_ord", "reset", "kind",
-    "remote_qpn", "syndrome",
+    "remote_qpn", "syndrome", "fin",
 )  # fmt: skip
 _NOISE = re.compile(r"^\d+ → \d+,? |^CM |, IDs? 0x\w+( → 0x\w+)?")
 Values = Mapping[str, int]
@@ -66,7 +67,7 @@ class Connections:
         frames = _described(dissection, sorted({row[0] for row in rows}))
         for frame, _, table, _, *numbers in rows:
             number, side, about = int(ids[frame]), int(senders[frame]), frames[frame]
-            values = {name: each for name, each in zip(_names(table), numbers, strict=True) if each >= 0}
+            values = {name: each for name, each in zip(_names(table.layer), numbers, strict=True) if each >= 0}
             if number not in self.by_id:
                 ends = End(about.source), End(about.destination)
                 self.by_id[number] = Connection(number, about.transport, ends[::-1] if side else ends)
@@ -97,7 +98,7 @@ class Connections:
 def _sorted_out(dissection: Dissection, ids: Ints) -> tuple[Mask, list[tuple[Table, Mask]]]:
     """The frames that carry data, and the rows that say something about their connection."""
     (is_data, is_old, is_request), wanted = np.zeros((3, len(ids)), bool), []
-    telling = {*cm.MESSAGES, *BY_REQUEST, _REQUEST, _REPLY, IPCM.layer, SDPHello.layer, CM_REMARK}
+    telling = {*cm.MESSAGES, _REQUEST, _REPLY, IPCM.layer, SDPHello.layer, CM_REMARK}
     telling |= {ISERHello.layer, ISERHelloReply.layer}
     for table in dissection.tables(cm.REQ, cm.SIDR_REQ, _REQUEST):
         is_request[table.frame] = True
@@ -123,10 +124,10 @@ def _sorted_out(dissection: Dissection, ids: Ints) -> tuple[Mask, list[tuple[Tab
     return is_data & ~is_old, wanted
 
 
-def _names(table: Table) -> list[str]:
-    extra = {cm.RTU: ["has_private_data"], Tcp.layer: ["fin"]}.get(table.layer, [])
-    extra += ["bth.icrc_status"] * (table.layer in cm.MESSAGES)
-    return [name for name in _FIELDS if name in table.layer.fields] + extra
+@functools.cache
+def _names(layer: Layer) -> list[str]:
+    extra = ["has_private_data"] * (layer is cm.RTU) + ["bth.icrc_status"] * (layer in cm.MESSAGES)
+    return [name for name in _FIELDS if name in layer.fields] + extra
 
 
 def _rows(table: Table, is_wanted: Mask) -> list[tuple[int, ...]]:
@@ -139,7 +140,7 @@ def _rows(table: Table, is_wanted: Mask) -> list[tuple[int, ...]]:
             )
         return name
 
-    return list(rows_where(table, is_wanted, *map(column, _names(table))))
+    return list(rows_where(table, is_wanted, *map(column, _names(table.layer))))
 
 
 def _described(dissection: Dissection, frames: list[int]) -> dict[int, _Frame]:
@@ -197,7 +198,7 @@ def _learn(connection: Connection, layer: Layer, event: Event, values: Values) -
         )
     if layer in BY_REQUEST and event.sender == CLIENT:
         connection.protocol = BY_REQUEST[layer].title
-    if values.get("bth.icrc_status") == BAD_ICRC:
+    if values.get("bth.icrc_status") == BAD:
         connection.note(f"a {event.name} has a bad ICRC")
     if event.name:
         _step(connection, layer, event, values)
@@ -252,7 +253,7 @@ def _step(connection: Connection, layer: Layer, event: Event, values: Values) ->
             connection.setup_time = event.time - start.time
         enter("established")
     elif layer is Tcp.layer and connection.state == "unanswered":
-        if "TCP" not in (connection.reason or ""):
+        if not any(each.name in ("FIN", "RST") for each in connection.events):
             connection.reason = f"the {by} {'reset' if event.name == 'RST' else 'closed'} TCP before any MPA Reply"
     elif layer in (cm.DREQ, cm.DREP, Tcp.layer):
         if connection.state == "incomplete" and connection.reason:

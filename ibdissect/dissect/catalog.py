@@ -16,7 +16,7 @@ from ibdissect.capture.batch import Ints
 from ibdissect.dissect.dissection import Dissection
 from ibdissect.dissect.frame import FRAME
 from ibdissect.dissect.summary import Summary
-from ibdissect.dissect.table import EVERY, Rows, Table
+from ibdissect.dissect.table import EVERY, PLACE_BITS, Rows, Table
 from ibdissect.dissect.text import bare
 from ibdissect.dissect.values import dtype_of, values_of
 from ibdissect.errors import InputError
@@ -105,7 +105,7 @@ class Selector:
                 values.append(found.cast(dtype))
         frame, found = np.concatenate(frames), pl.concat(values or [pl.Series(dtype=dtype)], rechunk=True)
         if (np.diff(frame) <= 0).any():
-            order = np.argsort(frame << 36 | np.concatenate(places), kind="stable")
+            order = np.argsort(frame << PLACE_BITS | np.concatenate(places), kind="stable")
             frame, found = frame[order], found.gather(order)
         return self._chosen(Instances.without_nulls(frame, found))
 

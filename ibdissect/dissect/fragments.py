@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from ibdissect.capture.batch import Ints
+from ibdissect.dissect.table import PLACE_BITS
 
-_PLACE_BITS = 36
-FIRST, LAST = 0, (1 << _PLACE_BITS) - 1
+FIRST, LAST = 0, (1 << PLACE_BITS) - 1
 
 
 class Fragments:
@@ -18,14 +18,14 @@ class Fragments:
 
     def add(self, frame: Ints, place: Ints | int, text: pl.Series | str) -> None:
         """Within a frame, fragments go by `place`, and then in the order they were added. Nulls are left out."""
-        self._keys.append(frame << _PLACE_BITS | place)
+        self._keys.append(frame << PLACE_BITS | place)
         self._texts.append(pl.repeat(text, len(frame), eager=True) if isinstance(text, str) else text)
 
     def add_all(self, others: Fragments, place: int) -> None:
         """Another collection, in its own order, at one place in each frame."""
         if others._keys:
             keys, texts = others._sorted()
-            self.add(keys >> _PLACE_BITS, place, texts)
+            self.add(keys >> PLACE_BITS, place, texts)
 
     def _sorted(self) -> tuple[Ints, pl.Series]:
         keys = np.concatenate(self._keys)

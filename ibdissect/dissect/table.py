@@ -19,6 +19,8 @@ from iblayers.declare.layer import Layer, Position
 Rows = Ints | slice
 EVERY = slice(None)
 _TABLE_LOOKUP_LIMIT = 1 << 16
+PLACE_BITS = 36
+"""Holds any `Table.place`, so that `frame << PLACE_BITS | place` orders all rows of a batch."""
 
 
 class Source(NamedTuple):

@@ -58,7 +58,6 @@ class _Exchange:
     bindings: list[Binding] = field(default_factory=list)
     private_data: dict[tuple[Any, ...], int] = field(default_factory=dict)
     """By sender and message, as last sent."""
-    disconnecting: set[int] = field(default_factory=set)
     is_xrc: bool = False
     is_closed: bool = False
 
@@ -161,10 +160,8 @@ def _remark(exchange: _Exchange, side: int, message: _Message) -> tuple[str, str
             if earlier == message.private_data
             else ("changed", "resent with different private data")
         )
-    if message.layer is DREQ:
-        exchange.disconnecting.add(side)
-        if len(exchange.disconnecting) == 2 and not exchange.is_closed:
-            return "crossing", "crosses the peer's DREQ"
+    if message.layer is DREQ and (1 - side, *key[1:]) in exchange.private_data and not exchange.is_closed:
+        return "crossing", "crosses the peer's DREQ"
     return None
 
 

@@ -12,7 +12,8 @@ from ibdissect.capture.batch import NANOSECONDS, NO_TIME, Ints
 from ibdissect.dissect.dissection import Dissection, Further
 from ibdissect.dissect.table import Column, Table
 from ibdissect.track.rows import Findings, in_order, tracked_table
-from ibdissect.track.segments import BAD_ICRC, PENDING_NANOSECONDS, Segments
+from ibdissect.track.segments import PENDING_NANOSECONDS, Segments
+from iblayers.declare.fields import BAD
 from iblayers.mad import RESPONSE, SA
 from iblayers.management import rmpp
 from iblayers.management.class_headers import RECORD, DevMgt, SAHeader, Vendor
@@ -116,12 +117,12 @@ class Transfers:
             self._forget(key)
             transfer = self.transfers[key] = _Transfer(frame, time)
         transfer.last_time = time
-        if transfer.is_done or (number in transfer.segments and (icrc == BAD_ICRC or number not in transfer.suspect)):
+        if transfer.is_done or (number in transfer.segments and (icrc == BAD or number not in transfer.suspect)):
             self.remarks.add(table, row, rmpp.DUPLICATE, "duplicate segment")
             return
         self.held += _SEGMENT_COST * (number not in transfer.segments)
         transfer.segments[number] = data
-        (transfer.suspect.add if icrc == BAD_ICRC else transfer.suspect.discard)(number)
+        (transfer.suspect.add if icrc == BAD else transfer.suspect.discard)(number)
         if number == 1:
             transfer.total_length, transfer.stride = length, 8 * stride
         if flags & LAST:
@@ -147,11 +148,11 @@ class Transfers:
             return True
         if transfer.is_asked_again and (number == 1 or transfer.is_done):
             return True
-        if icrc == BAD_ICRC and transfer.suspect != set(transfer.segments):
+        if icrc == BAD and transfer.suspect != set(transfer.segments):
             return False  # damaged on its way, so its bytes prove nothing
         if transfer.last and (number > transfer.last or is_last != (number == transfer.last)):
             return True
-        return transfer.segments.get(number, data) != data and (icrc == BAD_ICRC or number not in transfer.suspect)
+        return transfer.segments.get(number, data) != data and (icrc == BAD or number not in transfer.suspect)
 
     def _forget(self, key: Key) -> _Transfer | None:
         transfer = self.transfers.pop(key, None)

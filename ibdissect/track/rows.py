@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 
 from ibdissect.capture.batch import Ints, Mask, buffer_of
 from ibdissect.dissect.dissection import Dissection, Further
-from ibdissect.dissect.table import Column, Source, Spans, Table, both
+from ibdissect.dissect.table import PLACE_BITS, Column, Source, Spans, Table, both
 from iblayers.connection import CONNECTION
 from iblayers.declare.expr import ABSENT
-from iblayers.declare.fields import WireField
+from iblayers.declare.fields import Gid, WireField
 from iblayers.declare.layer import Layer
-
-MAPPED_IPV4 = 0xFFFF << 32
 
 
 def addresses(table: Table) -> tuple[Ints, Ints]:
@@ -24,7 +22,7 @@ def addresses(table: Table) -> tuple[Ints, Ints]:
     ends = [table.number("lrh.slid"), table.number("lrh.dlid")]
     innermost = np.where(is_native, np.iinfo(np.int64).max, ABSENT)
     for key, names, prefix in (
-        ("ip", ("src", "dst"), MAPPED_IPV4),
+        ("ip", ("src", "dst"), Gid.ipv4_prefix),
         ("ipv6", ("src", "dst"), 0),
         ("grh", ("sgid", "dgid"), 0),
     ):
@@ -72,7 +70,7 @@ def rows_where(table: Table, is_wanted: Mask | None, *columns: str | NDArray[Any
 
 def in_order(groups: Iterable[Iterable[tuple[Any, ...]]]) -> list[tuple[Any, ...]]:
     """The results of `rows_where`, in the order of the capture."""
-    return sorted((row for group in groups for row in group), key=lambda row: row[0] << 36 | row[1])
+    return sorted((row for group in groups for row in group), key=lambda row: row[0] << PLACE_BITS | row[1])
 
 
 class Findings:

@@ -8,10 +8,11 @@ import numpy as np
 from ibdissect.capture.batch import NANOSECONDS, NO_TIME, Batch, Ints, Mask, unaligned
 from ibdissect.dissect.table import Table
 from ibdissect.track.rows import addresses, rows_where
+from iblayers.declare.fields import BAD
 from iblayers.mad import MAD_BYTES, RESPONSE
 from iblayers.management.rmpp import ABORT, ACTIVE, CLASS_HEADER_BYTES, DATA, LAST, PAYLOAD_BYTES, RMPP, STOP
 
-BAD_ICRC, _AFTER_TID = 1, 16
+_AFTER_TID = 16
 PENDING_NANOSECONDS = 40 * NANOSECONDS
 """As long as Linux gives a transfer."""
 
@@ -48,7 +49,7 @@ class Segments:
         rows = np.flatnonzero(is_wanted)
         rows = rows[np.lexsort((self.table.frame[rows], self.table.number("mad.tid")[rows]))]
         before, this = rows[:-1], rows[1:]
-        is_plain = (self.table.number("rmpp.type") == DATA) & (flags == ACTIVE) & (icrc != BAD_ICRC)
+        is_plain = (self.table.number("rmpp.type") == DATA) & (flags == ACTIVE) & (icrc != BAD)
         is_plain &= end - self.table.start_of("mad") == MAD_BYTES
         follows = is_plain[this] & (number[this] == number[before] + 1) & (flags[before] & LAST == 0)
         follows &= (time[this] == NO_TIME) | (time[this] - time[before] <= PENDING_NANOSECONDS)

@@ -8,22 +8,7 @@ CLIENT, SERVER = 0, 1
 MARKERS, CRC, REJECT, ENHANCED = 0x80, 0x40, 0x20, 0x10
 FIN, SYN, RST, PUSH, ACK = 1, 2, 4, 8, 16
 
-
-def _crc_table():
-    for value in range(256):
-        for _ in range(8):
-            value = value >> 1 ^ 0x82F63B78 * (value & 1)
-        yield value
-
-
-_TABLE = list(_crc_table())
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = crc >> 8 ^ _TABLE[(crc ^ byte) & 255]
-    return crc ^ 0xFFFFFFFF
+crc32c = wire.reflected_crc(0x82F63B78, 0xFFFFFFFF)
 
 
 def setup(side, flags=CRC, revision=1, private=b""):

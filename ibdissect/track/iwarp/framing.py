@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ibdissect.track.iwarp import markers
 from ibdissect.track.iwarp.search import HEADER, HEADER_BYTES, Search
 from ibdissect.track.iwarp.tcp import Bytes
+from iblayers.declare.fields import BAD, GOOD, NOT_CAPTURED
 from iblayers.iwarp import mpa
 from iblayers.iwarp.mpa import FPDU_KIND, MARKER_INTERVAL, MPARequest, fpdu_size
 
@@ -124,11 +125,15 @@ class Framer:
             self._start_search()
         self._skip = max(self._skip - missing, 0)
 
+    def _lead(self) -> int:
+        """The bytes of a marker in front of the next FPDU."""
+        return markers.leading(self._offset or 0) if self.session.has_markers[self.side] else 0
+
     def _cut_short(self, front: bytes, cuts: Cuts) -> int:
         """Gives out the front of a message, if its length is there, and returns that length."""
         if self._step is Framer._setup:
             return self._take_setup(front, cuts) if len(front) >= _SETUP_BYTES else 0
-        lead = markers.leading(self._offset or 0) * bool(self.session.has_markers[self.side])
+        lead = self._lead()
         length = int.from_bytes(front[lead : lead + 2])
         return self._take_fpdu(front, fpdu_size(length), cuts) if len(front) >= lead + 2 else 0
 
@@ -169,7 +174,7 @@ class Framer:
                 return 0
             session.has_markers[self.side] = not any(data[:2])
         while at < end and not self._search:
-            lead = markers.leading(self._offset or 0) * bool(session.has_markers[self.side])
+            lead = self._lead()
             if end - at < (needed := lead + (HEADER_BYTES if self._is_suspect else 2)):
                 self._needed = needed
                 break
@@ -197,18 +202,18 @@ class Framer:
         positions = markers.positions(offset, size) if session.has_markers[self.side] else range(0)
         whole, verdict = size + 4 * len(positions), session.crc
         if verdict != mpa.OFF and len(data) < whole:
-            verdict = mpa.NOT_CAPTURED
+            verdict = NOT_CAPTURED
         elif verdict != mpa.OFF and markers.has_right_crc(data):
-            verdict, session.crc = mpa.GOOD, CHECK_CRC
+            verdict, session.crc = GOOD, CHECK_CRC
         else:
-            verdict = mpa.BAD if verdict == CHECK_CRC else mpa.OFF
+            verdict = BAD if verdict == CHECK_CRC else mpa.OFF
         cuts.messages.append((cuts.row, FPDU_KIND, markers.without(data, positions), size, len(positions), verdict))
         self._offset = offset + whole
         for position in (each for each in positions if each + 4 <= len(data)):
             found, right = int.from_bytes(data[position + 2 : position + 4]), markers.pointer(offset, position)
             if found & ~3 != right & 0xFFFF:
                 cuts.remark("bad-marker", f"a marker points back {found} bytes, not {right}")
-                self._is_suspect = verdict != mpa.GOOD
+                self._is_suspect = verdict != GOOD
                 break
         return whole
 

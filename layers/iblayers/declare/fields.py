@@ -265,6 +265,10 @@ class Label(WireField):
         return text
 
 
+GOOD, BAD, NOT_CAPTURED = range(3)
+CRC_STATES = {GOOD: "good", BAD: "bad", NOT_CAPTURED: "not-captured"}
+
+
 class Crc(Hex):
     """A trailing CRC, stored least significant byte first. Its value reads in wire order, as in a hex dump.
 
@@ -291,10 +295,9 @@ class Crc(Hex):
     def verdicts(self, prefix: str) -> list[WireField]:
         """The derived fields that judge this CRC."""
         right = RightCrc(self.name)
-        status = Choose(right < 0, 2, Choose(right == Maybe(self.name), 0, 1))
-        states = {0: "good", 1: "bad", 2: "not-captured"}
+        status = Choose(right < 0, NOT_CAPTURED, Choose(right == Maybe(self.name), GOOD, BAD))
         title = self.name.upper()
         return [
-            Word(f"{prefix}status", 2, f"Whether the {title} matches the packet", value=status, words=states),
-            Hex(f"{prefix}expected", self.bits, f"The right {title}, if it is bad", value=right, when=status == 1),
+            Word(f"{prefix}status", 2, f"Whether the {title} matches the packet", value=status, words=CRC_STATES),
+            Hex(f"{prefix}expected", self.bits, f"The right {title}, if it is bad", value=right, when=status == BAD),
         ]

@@ -29,18 +29,18 @@ from iblayers.declare import (
     tracked,
 )
 from iblayers.declare.expr import RightCrc
-from iblayers.declare.fields import Crc
+from iblayers.declare.fields import BAD, CRC_STATES, GOOD, NOT_CAPTURED, Crc
 from iblayers.private.data import PRIVATE_DATA, private_data
 
 REQUEST_KEY, REPLY_KEY = b"MPA ID Req Frame", b"MPA ID Rep Frame"
 REPLY, REQUEST, FPDU_KIND = range(3)
-GOOD, BAD, NOT_CAPTURED, OFF = range(4)
+OFF = len(CRC_STATES)
 MAX_PRIVATE_BYTES = 512
 LEFT_TO_THE_ULP = 0x3FFF
 MARKER_INTERVAL = 512
 MESSAGES_IN_A_LINE = 4
 crc32c = anycrc.Model("CRC32-ISCSI").calc
-_CRC_STATES = {GOOD: "good", BAD: "bad", NOT_CAPTURED: "not-captured", OFF: "off"}
+_CRC_STATES = CRC_STATES | {OFF: "off"}
 
 DEPTHS = "IRD {ird:words} ORD {ord:words}"
 IS_REQUEST = F("mpa.message") == REQUEST
